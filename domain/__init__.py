@@ -1,0 +1,1 @@
+"""Events, aggregates, policies and decisions. No I/O, no clock, no randomness."""

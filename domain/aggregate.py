@@ -1,0 +1,57 @@
+"""What the three aggregates share: a stream, a version, and a fold over their events."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Self, TypeVar
+
+from .errors import DamagedLog
+from .events import Event, Recorded
+
+Fold = TypeVar("Fold", bound=Callable[..., None])
+
+
+def folds(*events: type[Event]) -> Callable[[Fold], Fold]:
+    """Marks the method that applies these events."""
+
+    def mark(method: Fold) -> Fold:
+        vars(method)["events"] = events
+        return method
+
+    return mark
+
+
+class Aggregate:
+    """State that changes only by applying recorded events."""
+
+    prefix: ClassVar[str]
+    _folds: ClassVar[dict[type[Event], Callable[[Any, Any, Recorded], None]]]
+
+    def __init_subclass__(cls) -> None:
+        cls._folds = {event: fold for fold in vars(cls).values() for event in getattr(fold, "events", ())}
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.stream = self.prefix + id
+        self.version = 0
+
+    def apply(self, recorded: Recorded) -> None:
+        event = recorded.event
+        try:
+            self._folds[type(event)](self, event, recorded)
+        except (LookupError, AttributeError, AssertionError) as error:
+            raise DamagedLog(
+                f"The {type(event).__name__} at position {recorded.position} does not fit the events before "
+                "it. Run `rerun-ledger verify`, and restore from a backup."
+            ) from error
+        self.version = recorded.originator_version
+
+    @classmethod
+    def fold(cls, state: Self | None, history: Iterable[Recorded]) -> Self | None:
+        for recorded in history:
+            state = state or cls(recorded.originator_id.removeprefix(cls.prefix))
+            state.apply(recorded)
+        return state
+
+    @classmethod
+    def id_in(cls, stream: str) -> str | None:
+        """The id, if the stream is one of this kind of aggregate."""
+        return stream.removeprefix(cls.prefix) if stream.startswith(cls.prefix) else None

@@ -1,0 +1,172 @@
+"""What workers do to an execution: claim it, report on it, hand it back, or lose it."""
+
+from . import breaker
+from . import events as e
+from .errors import nearest
+from .execution import ExecutionState
+from .flow import FlowState
+from .outcomes import Failed, Listed, Outcome, Report, Succeeded, error_detail, retry_after_seconds
+from .settling import settle
+from .vocabulary import AttemptKind, Ending, ErrorKind
+from .walk import Action, Move, Walk
+from .work import Work
+
+_FOR_WORKERS = (Action.RUN, Action.LIST_ITEMS, Action.JOIN)
+
+
+def is_ready(work: Work, execution: ExecutionState, flow: FlowState) -> bool:
+    """Checks the flow once more, so that nothing slips past an edit, and says whether work is due."""
+    settle(work, execution, flow)
+    return execution.pending is not None and execution.pending.due_at <= work.now
+
+
+def claim(work: Work, execution: ExecutionState, flow: FlowState) -> Move | None:
+    """Gives a ready and admitted execution to the acting worker. None if there is no step to run yet."""
+    pending = execution.pending
+    assert pending is not None
+    if pending.kind is None:
+        work.record(execution, e.AttemptResumed(attempt=len(execution.attempts)))
+        return _advance(work, execution, flow)
+    reuses = 0
+    if pending.grant:
+        reuses = execution.progress.reusable(pending.grant.restart, pending.kind is AttemptKind.RECOVERY)
+        if pending.kind is AttemptKind.AUTO:
+            breaker.note_rerun(work, flow, pending.hold)
+    started = e.AttemptStarted(
+        attempt=len(execution.attempts) + 1,
+        kind=pending.kind,
+        flow_version=flow.current.number,
+        reuses=reuses,
+        group=flow.policy.concurrency.group,
+    )
+    work.record(execution, started)
+    return _advance(work, execution, flow)
+
+
+def report(work: Work, execution: ExecutionState, flow: FlowState, report: Report) -> Move | None:
+    """Records an outcome once, and returns the claim's next move. None means that the claim is over."""
+    claim, step, visit, item, outcome = report
+    if not claim or claim != execution.claim:
+        if attempt := execution.broken_claims.get(claim):
+            name = type(outcome).__name__.lower()
+            work.record(execution, e.LateReportNoted(attempt=attempt, step=step, visit=visit, item=item, outcome=name))
+        return None
+    move = current_move(execution, flow)
+    if (move.step.name, move.visit, move.item) != (step, visit, item):
+        return move  # A repeat of an earlier report.
+    _record_outcome(work, execution, flow, move, outcome)
+    if execution.undecided:
+        _conclude(work, execution, flow)
+        return None
+    return _advance(work, execution, flow)
+
+
+def hand_back(work: Work, execution: ExecutionState, flow: FlowState, claim: int) -> None:
+    if claim and claim == execution.claim:
+        step = current_move(execution, flow).step.name
+        work.record(execution, e.AttemptHandedBack(attempt=len(execution.attempts), step=step))
+        settle(work, execution, flow)
+
+
+def lose(work: Work, execution: ExecutionState, flow: FlowState) -> None:
+    """The lease of the worker that holds the execution has run out."""
+    if execution.claim:
+        attempt, step = execution.attempts[-1], current_move(execution, flow).step.name
+        work.record(execution, e.AttemptLost(attempt=attempt.number, worker=attempt.worker, step=step))
+        settle(work, execution, flow)
+
+
+def walk_of(execution: ExecutionState, flow: FlowState) -> Walk:
+    if execution.walk is None:
+        execution.walk = Walk(flow.versions[execution.attempts[-1].flow_version].definition)
+    return execution.walk
+
+
+def current_move(execution: ExecutionState, flow: FlowState) -> Move:
+    """What the worker that holds the execution is doing."""
+    move = walk_of(execution, flow).next_move(execution)
+    assert move is not None, "an attempt ends in the same commit as its last step"
+    return move
+
+
+def _advance(work: Work, execution: ExecutionState, flow: FlowState) -> Move | None:
+    """Makes the moves that need no worker."""
+    walk, attempt = walk_of(execution, flow), len(execution.attempts)
+    while move := walk.next_move(execution):
+        name, visit = move.step.name, move.visit
+        if execution.closing or move.action is Action.GUARD:
+            ending = Ending.CANCELLED if execution.closing else Ending.LOOP_GUARD
+            work.record(execution, e.AttemptStopped(attempt=attempt, ending=ending, step=name))
+            settle(work, execution, flow)
+            return None
+        if move.action in _FOR_WORKERS:
+            return move
+        if move.lacks:
+            blocked = walk.failed_at(execution, move.lacks) or None
+            skipped = e.StepSkipped(attempt=attempt, step=name, visit=visit, needs=move.lacks, blocked=blocked)
+            work.record(execution, skipped)
+        elif move.step.delay is not None:
+            until = work.now + move.step.delay
+            work.record(execution, e.DelayStarted(attempt=attempt, step=name, visit=visit, until=until))
+            return None
+    if passed_over := execution.passed_over:
+        work.record(execution, e.AttemptStopped(attempt=attempt, ending=Ending.PASSED_OVER, step=passed_over.step))
+        _conclude(work, execution, flow)
+    else:
+        work.record(execution, _SUCCEEDED)
+        breaker.note_success(work, flow, execution)
+    return None
+
+
+_SUCCEEDED = e.ExecutionSucceeded.model_construct()
+
+
+def _conclude(work: Work, execution: ExecutionState, flow: FlowState) -> None:
+    settle(work, execution, flow)
+    breaker.note_failure(work, flow, execution)
+
+
+def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move: Move, outcome: Outcome) -> None:
+    step, visit, item, attempt = move.step, move.visit, move.item, len(execution.attempts)
+    if isinstance(outcome, Succeeded) and outcome.goto is not None:
+        outcome = _misrouted(walk_of(execution, flow), move, outcome.goto) or outcome
+    if isinstance(outcome, Succeeded):
+        checkpoint = step.checkpoint if item is None else None
+        succeeded = e.StepSucceeded(
+            attempt=attempt, step=step.name, visit=visit, item=item, goto=outcome.goto, checkpoint=checkpoint
+        )
+        work.record(execution, succeeded, outcome.output)
+    elif isinstance(outcome, Failed):
+        passed_over = False
+        if match := step.rule_for(outcome.error, outcome.status):
+            number, rule = match
+            retried = execution.spent.rules.get((step.name, number), 0)
+            passed_over = rule.then == "continue" and retried >= rule.retries
+        failed = e.StepFailed(
+            attempt=attempt,
+            step=step.name,
+            visit=visit,
+            item=item,
+            error=outcome.error,
+            status=outcome.status,
+            retry_after=retry_after_seconds(outcome.retry_after, work.now),
+            passed_over=passed_over or None,
+        )
+        work.record(execution, failed, outcome.detail)
+    elif isinstance(outcome, Listed):
+        listed = e.LoopStarted(
+            attempt=attempt, step=step.name, visit=visit, items=outcome.length, checkpoint=step.checkpoint
+        )
+        work.record(execution, listed, outcome.items)
+    else:
+        work.record(execution, e.StepSkipped(attempt=attempt, step=step.name, visit=visit))
+
+
+def _misrouted(walk: Walk, move: Move, target: str) -> Failed | None:
+    if move.item is not None or move.step.background:
+        problem = "A loop or background step cannot return Goto. Route from a step after it."
+    elif target not in walk.definition.places:
+        problem = f"Goto names {target!r}, which is no step of this flow.{nearest(target, walk.definition.places)}"
+    else:
+        return None
+    return Failed(ErrorKind.DATA, error_detail("Goto", problem))

@@ -1,0 +1,274 @@
+"""Whether an execution is rerun, and why: pure functions of its state, its flow and the time.
+
+`decide` gives one decision at a time, so that each recorded decision can be checked by deciding
+again from the history before it.
+"""
+
+from datetime import datetime
+from hashlib import sha256
+from typing import Any
+
+from .budget import Budget
+from .events import Decision, ManualRerunRefused, RerunNotScheduled, RerunScheduled, SlotDropped
+from .execution import ExecutionState, Failure, Pending
+from .flow import FlowState
+from .vocabulary import AttemptKind, Ending, Reason, Restart, Status
+
+LOGIC = 1
+"""Raise this when the same history would be decided differently, and keep the old logic for `verify`."""
+
+_CLOSED_AS = {Reason.CANCELLED: Status.CANCELLED, Reason.RESOLVED: Status.RESOLVED}
+_REFUSED_WHILE = {
+    Status.SUCCEEDED: Reason.ALREADY_SUCCEEDED,
+    Status.QUEUED: Reason.STILL_RUNNING,
+    Status.RUNNING: Reason.STILL_RUNNING,
+    Status.WAITING: Reason.DELAY_PENDING,
+    Status.HANDED_OVER: Reason.CLOSED,
+    Status.RESOLVED: Reason.CLOSED,
+}
+
+
+def decide(
+    execution: ExecutionState,
+    flow: FlowState,
+    now: datetime,
+    draw: float = 0,
+    handler: FlowState | None = None,
+) -> Decision | None:
+    """The decision that is owed now, if any.
+
+    `draw` is a random number from 0 to 1 for jitter; `handler` is the policy's error-handler flow.
+    """
+    if execution.asked:
+        return decide_manual(execution, flow, now)
+    pending = execution.pending
+    if execution.closing and (execution.undecided or pending):
+        outcome = _CLOSED_AS.get(execution.closing, Status.FAILED)
+        return _Case(execution, flow).decline(execution.closing, outcome)
+    if execution.undecided:
+        return _Case(execution, flow, handler).after_failure(draw)
+    if pending is None or pending.kind is None:
+        return None
+    if pending.kind is AttemptKind.INITIAL or pending.kind is AttemptKind.MANUAL:
+        return _Case(execution, flow).decline(Reason.FLOW_DELETED) if flow.deleted else None
+    if pending.grant and pending.grant.flow_version == flow.current.number and _undisturbed(flow):
+        return None
+    return _Case(execution, flow).review(pending, now)
+
+
+def _undisturbed(flow: FlowState) -> bool:
+    return not flow.deleted and flow.switched_off_at is None and not flow.off_spells
+
+
+def decide_manual(execution: ExecutionState, flow: FlowState, now: datetime) -> Decision:
+    """The answer that a request for a manual rerun gets now."""
+    case, policy, spent = _Case(execution, flow), flow.policy, execution.spent
+
+    def refuse(reason: Reason, **facts: Any) -> Decision:
+        return ManualRerunRefused(reason=reason, outcome=execution.status, **case.facts, **facts)
+
+    pending = execution.pending
+    if reason := _REFUSED_WHILE.get(execution.status):
+        return refuse(reason, due_at=pending.due_at if pending and reason is Reason.DELAY_PENDING else None)
+    if flow.deleted:
+        return refuse(Reason.FLOW_DELETED)
+    if execution.purged:
+        return refuse(Reason.DATA_PURGED)
+    if pending and not policy.manual.while_scheduled and _window_is_open(execution, flow, now):
+        return refuse(Reason.AUTO_WINDOW_OPEN, due_at=pending.due_at)
+    for used, limit in (
+        (spent.manual, policy.manual.limit),
+        (spent.manual + spent.auto, policy.manual.total_limit),
+    ):
+        if limit is not None and used >= limit:
+            return refuse(Reason.MANUAL_LIMIT, number=used, limit=limit, manual_spent=spent.manual)
+    if execution.attempts:
+        ran_under = flow.versions[execution.attempts[-1].flow_version].definition
+        if not policy.manual.after_trigger_change and not flow.current.definition.has_trigger_of(ran_under):
+            return refuse(Reason.TRIGGER_CHANGED)
+        if case.lacks_checkpoint(policy.restart):
+            return refuse(Reason.NO_CHECKPOINT)
+    progress = execution.progress
+    resumes = policy.restart is Restart.FAILED_STEP
+    repeats = () if resumes else progress.steps_after(progress.reusable(policy.restart, for_recovery=False))
+    return case.grant(
+        Reason.MANUAL,
+        AttemptKind.MANUAL,
+        policy.restart,
+        due_at=now,
+        number=spent.manual + 1,
+        limit=policy.manual.limit,
+        repeats=repeats or None,
+    )
+
+
+def _window_is_open(execution: ExecutionState, flow: FlowState, now: datetime) -> bool:
+    policy, opened = flow.policy, execution.spent.first_failure_at
+    if opened is None or policy.count_from != "first_failure" or not policy.reruns:
+        return True
+    return now <= opened + policy.wait_before(policy.reruns)
+
+
+class _Case:
+    """One execution before the flow's present policy."""
+
+    def __init__(self, execution: ExecutionState, flow: FlowState, handler: FlowState | None = None) -> None:
+        self.execution, self.flow, self.policy, self.handler = execution, flow, flow.policy, handler
+        self.facts: dict[str, Any] = {"logic": LOGIC, "flow_version": flow.current.number}
+        if failure := execution.failure:
+            self.facts.update(step=failure.step, error=failure.error, status=failure.status)
+            if failure.ending is not Ending.ERROR:
+                self.facts["ending"] = failure.ending
+
+    @property
+    def failure(self) -> Failure:
+        assert self.execution.failure is not None
+        return self.execution.failure
+
+    def after_failure(self, draw: float) -> Decision:
+        failure, policy = self.failure, self.policy
+        if failure.ending is Ending.LOOP_GUARD:
+            ran_under = self.flow.versions[self.execution.attempts[-1].flow_version].definition
+            return self.decline(Reason.LOOP_GUARD, limit=ran_under.policy.max_visits)
+        if failure.ending is Ending.PASSED_OVER and policy.passed_over == "partial":
+            return self.decline(Reason.STEP_RULE, Status.PARTIAL)
+        if declined := self._flow_objects():
+            return declined
+        if failure.ending is Ending.LOST and policy.recovery.as_error is None:
+            return self._recovery_objects() or self._recover()
+        if failure.ending is Ending.ERROR and (by_rule := self._apply_step_rule()):
+            return by_rule
+        budget = Budget(policy, self.execution, failure)
+        if declined := self._policy_objects(budget):
+            return declined
+        if missed := budget.missed_slot():
+            facts = budget.facts(budget.used + 1)
+            return SlotDropped(reason=Reason.SLOT_MISSED, slot_at=missed, **self.facts, **facts)
+        return self.grant(
+            Reason.RETRYABLE_ERROR,
+            AttemptKind.AUTO,
+            policy.restart,
+            renewed=budget.renewed or None,
+            **budget.next_rerun(draw),
+        )
+
+    def review(self, pending: Pending, now: datetime) -> Decision | None:
+        """A pending rerun keeps its due time unless it would no longer be granted."""
+        if declined := self._flow_objects():
+            return declined
+        if pending.kind is AttemptKind.RECOVERY:
+            return self._recovery_objects()
+        if pending.grant and pending.grant.rule:
+            return None
+        if self.failure.ending is Ending.PASSED_OVER and self.policy.passed_over == "partial":
+            return self.decline(Reason.STEP_RULE, Status.PARTIAL)
+        if self.failure.ending is Ending.LOST and self.policy.recovery.as_error is None:
+            return self._recovery_objects()
+        budget = Budget(self.policy, self.execution, self.failure)
+        return self._policy_objects(budget) or self._drop_slot_if_off(budget, pending.due_at, now)
+
+    def _drop_slot_if_off(self, budget: Budget, slot_at: datetime, now: datetime) -> Decision | None:
+        off = not self.flow.switched_on or self.flow.was_off_at(slot_at)
+        if self.policy.when_switched_off != "drop" or slot_at > now or not off:
+            return None
+        facts = budget.facts(budget.used + 1)
+        if budget.used + 1 >= budget.limit:
+            return self.decline(Reason.FLOW_SWITCHED_OFF, **facts)
+        due_at = budget.slot_after(slot_at)
+        return SlotDropped(reason=Reason.FLOW_SWITCHED_OFF, slot_at=slot_at, due_at=due_at, **self.facts, **facts)
+
+    def _flow_objects(self) -> Decision | None:
+        if self.flow.deleted:
+            return self.decline(Reason.FLOW_DELETED)
+        for edit in self.policy.call_off_on:
+            if self.flow.last_edit.get(edit, 0) > self.execution.attempts[-1].flow_version:
+                return self.decline(Reason.FLOW_CHANGED, edit=edit)
+        return None
+
+    def _policy_objects(self, budget: Budget) -> Decision | None:
+        policy, failure = self.policy, self.failure
+        error = self.facts["error"] = failure.error or policy.recovery.as_error
+        if policy.reruns == 0:
+            return self._give_up(Reason.AUTO_DISABLED)
+        if error is None or not policy.reruns_error(error, failure.status):
+            return self._give_up(Reason.NOT_RETRYABLE)
+        if budget.exhausted:
+            switches_off = (
+                policy.switch_off_when_exhausted
+                and self.execution.undecided
+                and self.flow.switched_on
+                and not self.execution.switched_flow_off
+            )
+            facts = budget.facts(budget.used)
+            return self._give_up(Reason.BUDGET_EXHAUSTED, switches_off=switches_off or None, **facts)
+        return self._give_up(Reason.NO_CHECKPOINT) if self.lacks_checkpoint(policy.restart) else None
+
+    def _recovery_objects(self) -> Decision | None:
+        recovery, used = self.policy.recovery, self.execution.spent.recoveries
+        if used >= recovery.limit:
+            return self.decline(Reason.RECOVERIES_EXHAUSTED, number=used, limit=recovery.limit)
+        if self.lacks_checkpoint(recovery.restart, for_recovery=True):
+            return self.decline(Reason.NO_CHECKPOINT)
+        return None
+
+    def _recover(self) -> Decision:
+        recovery = self.policy.recovery
+        return self.grant(
+            Reason.WORKER_LOST,
+            AttemptKind.RECOVERY,
+            recovery.restart,
+            due_at=self.failure.at,
+            number=self.execution.spent.recoveries + 1,
+            limit=recovery.limit,
+        )
+
+    def _apply_step_rule(self) -> Decision | None:
+        failure = self.failure
+        step = self.flow.versions[self.execution.attempts[-1].flow_version].definition.step(failure.step)
+        match = failure.error and step.rule_for(failure.error, failure.status)
+        if not match:
+            return None
+        number, rule = match
+        used = self.execution.spent.rules.get((failure.step, number), 0)
+        if used >= rule.retries:
+            return self.decline(Reason.STEP_RULE, rule=number, number=used, limit=rule.retries)
+        return self.grant(
+            Reason.STEP_RULE,
+            AttemptKind.AUTO,
+            Restart.FAILED_STEP,
+            due_at=failure.at + rule.wait,
+            wait=rule.wait.total_seconds(),
+            rule=number,
+            number=used + 1,
+            limit=rule.retries,
+        )
+
+    def _give_up(self, reason: Reason, **facts: Any) -> Decision:
+        """The policy has no rerun for this failure, so its error handler, if it has one, takes over."""
+        name, handler, execution = self.policy.on_error_flow, self.handler, self.execution
+        if name is None or not execution.undecided:
+            return self.decline(reason, **facts)
+        if name == execution.flow or name in (execution.origin.handler_chain or ()):
+            problem = "circular"
+        elif handler is None:
+            problem = "missing"
+        elif handler.deleted or not handler.switched_on:
+            problem = "deleted" if handler.deleted else "switched_off"
+        else:
+            taker = f"handler-{sha256(execution.id.encode()).hexdigest()[:24]}"
+            return self.decline(reason, Status.HANDED_OVER, handler=name, handler_execution=taker, **facts)
+        return self.decline(reason, handler=name, handler_problem=problem, **facts)
+
+    def lacks_checkpoint(self, restart: Restart, for_recovery: bool = False) -> bool:
+        return restart is Restart.CHECKPOINT and self.execution.progress.last_checkpoint(for_recovery) is None
+
+    def grant(self, reason: Reason, kind: AttemptKind, restart: Restart, **facts: Any) -> Decision:
+        if restart is Restart.CHECKPOINT:
+            checkpoint = self.execution.progress.last_checkpoint(for_recovery=kind is AttemptKind.RECOVERY)
+            facts["after"] = checkpoint and checkpoint[1]
+        return RerunScheduled(reason=reason, kind=kind, restart=restart, **self.facts, **facts)
+
+    def decline(self, reason: Reason, outcome: Status = Status.FAILED, **facts: Any) -> Decision:
+        pending = self.execution.pending
+        called_off = pending.kind if pending else None
+        return RerunNotScheduled(reason=reason, outcome=outcome, called_off=called_off, **self.facts, **facts)

@@ -1,0 +1,285 @@
+"""Everything that can be in the log.
+
+Names and fields are the stored format. A field that is None is not stored, so every optional field
+defaults to None. What users' data an event has travels as its envelope's one erasable payload.
+"""
+
+from datetime import datetime
+from typing import ClassVar, Literal, NamedTuple
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+from .definition import Checkpoint, Definition
+from .policy import Policy
+from .vocabulary import AttemptKind, Edit, Ending, ErrorKind, Reason, Restart, Status
+
+
+class Event(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    schema_version: ClassVar[int] = 1
+
+
+class Recorded(NamedTuple):
+    """An event in its place. The first two names are those of eventsourcing's event protocol."""
+
+    originator_id: str
+    originator_version: int
+    position: int
+    at: datetime
+    by: str
+    event: Event
+    payload: bytes | None = None
+
+
+# An execution's life
+
+
+class ExecutionStarted(Event):
+    """Payload: the input."""
+
+    flow: str
+    flow_version: int
+    labels: dict[str, str] | None = None
+    share: str | None = None  # The label, as "name=value", that its concurrency limits are counted by.
+    handles: str | None = None  # The failed execution that was handed over to this one.
+    handler_chain: tuple[str, ...] | None = None  # The flows it was handed through.
+
+
+class ExecutionSucceeded(Event):
+    """Every step succeeded or was filtered out."""
+
+
+class ManualRerunRequested(Event):
+    """Payload: a note. A request that repeats a `command_id` gets the first one's answer."""
+
+    command_id: str | None = None
+
+
+class CancelRequested(Event):
+    """Payload: a note."""
+
+
+class ExecutionResolved(Event):
+    """Payload: a note."""
+
+
+class ExecutionPurged(Event):
+    """Every earlier payload of the execution was erased."""
+
+
+# Attempts
+
+
+class AttemptEvent(Event):
+    attempt: int
+
+
+class AttemptStarted(AttemptEvent):
+    """A claim by the worker that recorded it. The first `reuses` recorded results stand."""
+
+    kind: AttemptKind
+    flow_version: int
+    reuses: int
+    group: str | None = None
+
+
+class AttemptResumed(AttemptEvent):
+    """A new claim on an attempt that was in a delay or was handed back."""
+
+
+class AttemptHandedBack(AttemptEvent):
+    """Its worker shut down, or lacks the next step's code. Nothing is spent."""
+
+    step: str
+
+
+class AttemptLost(AttemptEvent):
+    """Its worker's lease ran out."""
+
+    worker: str
+    step: str
+
+
+class AttemptStopped(AttemptEvent):
+    """It ended short of success, though not on an error of its last step."""
+
+    ending: Ending
+    step: str
+
+
+# Steps
+
+
+class StepEvent(AttemptEvent):
+    step: str
+    visit: int
+    item: int | None = None
+
+
+class StepSucceeded(StepEvent):
+    """Payload: the output; a background step has none."""
+
+    goto: str | None = None
+    checkpoint: Checkpoint | None = None
+
+
+class StepFailed(StepEvent):
+    """Payload: the error's type, text and origin. It ends the attempt unless `passed_over`."""
+
+    error: ErrorKind
+    status: int | None = None
+    retry_after: float | None = None  # Seconds; negative where the value sent was unusable.
+    passed_over: Literal[True] | None = None
+
+
+class StepSkipped(StepEvent):
+    """Its filter said no, or the step it `needs` has no output: through a failure, if `blocked`."""
+
+    needs: str | None = None
+    blocked: Literal[True] | None = None
+
+
+class LoopStarted(StepEvent):
+    """Payload: the items, so that every attempt goes through the same ones."""
+
+    items: int
+    checkpoint: Checkpoint | None = None
+
+
+class DelayStarted(StepEvent):
+    until: AwareDatetime
+
+
+class LateReportNoted(StepEvent):
+    """A worker reported after its claim had ended. The report changed nothing."""
+
+    outcome: str
+
+
+# Decisions
+
+
+class Decision(Event):
+    """A verdict and the facts it used. Its sentence is made from these alone."""
+
+    reason: Reason
+    logic: int  # The version of the decision logic.
+    flow_version: int  # The version of the flow, and so of the policy, that applied.
+    due_at: AwareDatetime | None = None
+    # What happened
+    ending: Ending | None = None
+    step: str | None = None
+    error: ErrorKind | None = None
+    status: int | None = None
+    # The budget
+    rule: int | None = None  # The step's rule that applied; 1 for its first.
+    number: int | None = None
+    limit: int | None = None
+    manual_spent: int | None = None  # How much of the count manual reruns took.
+    per_step: Literal[True] | None = None
+    # The wait
+    wait: float | None = None  # Seconds, before jitter and Retry-After.
+    first_failure_at: AwareDatetime | None = None
+
+
+class RerunScheduled(Decision):
+    kind: AttemptKind
+    restart: Restart
+    after: str | None = None  # The checkpoint it resumes after.
+    repeats: tuple[str, ...] | None = None  # For a manual rerun: steps that succeeded and will run again.
+    renewed: Literal[True] | None = None
+    draw: float | None = None  # The random number, from 0 to 1, behind the jitter.
+    retry_after: float | None = None
+    retry_after_use: Literal["used", "capped", "met", "ignored", "unusable"] | None = None
+
+
+class RerunNotScheduled(Decision):
+    outcome: Status
+    called_off: AttemptKind | None = None
+    edit: Edit | None = None
+    handler: str | None = None
+    handler_execution: str | None = None
+    handler_problem: Literal["missing", "deleted", "switched_off", "circular"] | None = None
+    switches_off: Literal[True] | None = None
+
+
+class SlotDropped(Decision):
+    """One slot is spent without a rerun. `due_at` is the next one, where a rerun stays pending."""
+
+    slot_at: AwareDatetime
+
+
+class RerunHeld(Decision):
+    behind: str | None = None  # The execution ahead of it.
+
+
+class ManualRerunRefused(Decision):
+    outcome: Status
+
+
+# Flows
+
+
+class FlowDefined(Event):
+    """Payload: the config and the steps' parameters."""
+
+    flow_version: int
+    definition: Definition  # With the policy in force.
+    source: Literal["code", "data", "operator"]
+    origin: int  # The version at which its author first gave this same definition.
+    own_policy: Policy | None = None  # The author's policy, where an operator's stands in its place.
+
+
+class FlowCreated(FlowDefined):
+    """The first version."""
+
+
+class FlowEdited(FlowDefined):
+    edits: tuple[Edit, ...]
+
+
+class FlowSwitchedOff(Event):
+    execution: str | None = None  # The execution whose spent budget did it.
+
+
+class FlowSwitchedOn(Event):
+    """Held work goes on."""
+
+
+class FlowDeleted(Event):
+    """It starts nothing more. Its history stays."""
+
+
+class BreakerOpened(Event):
+    failures: int
+    execution: str
+
+
+class BreakerClosed(Event):
+    execution: str | None = None  # The success that closed it; none where the policy dropped its breaker.
+
+
+# The ledger
+
+
+class WorkersPaused(Event):
+    """No attempt of any flow is claimed."""
+
+
+class WorkersResumed(Event):
+    """Claims go on."""
+
+
+EVENTS: dict[str, type[Event]] = {
+    event.__name__: event
+    for event in (
+        *(ExecutionStarted, ExecutionSucceeded, ExecutionResolved, ExecutionPurged),
+        *(ManualRerunRequested, CancelRequested),
+        *(AttemptStarted, AttemptResumed, AttemptHandedBack, AttemptLost, AttemptStopped),
+        *(StepSucceeded, StepFailed, StepSkipped, LoopStarted, DelayStarted, LateReportNoted),
+        *(RerunScheduled, RerunNotScheduled, SlotDropped, RerunHeld, ManualRerunRefused),
+        *(FlowCreated, FlowEdited, FlowSwitchedOff, FlowSwitchedOn, FlowDeleted),
+        *(BreakerOpened, BreakerClosed, WorkersPaused, WorkersResumed),
+    )
+}
+"""The closed table of stored names. Reading a log never imports anything."""

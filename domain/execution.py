@@ -1,0 +1,313 @@
+"""The Execution aggregate: its state, and how each event changes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import events as e
+from .aggregate import Aggregate, folds
+from .progress import Loop, Progress, Result, Visit
+from .vocabulary import AttemptKind, Ending, ErrorKind, Reason, Restart, Status
+
+if TYPE_CHECKING:
+    from .walk import Walk
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One pass through the flow. `ending` stays None while it runs, and when it succeeds."""
+
+    number: int
+    kind: AttemptKind
+    flow_version: int
+    started_at: datetime
+    worker: str
+    ended_at: datetime | None = None
+    ending: Ending | None = None
+
+
+class Failure(NamedTuple):
+    ending: Ending
+    step: str
+    at: datetime
+    error: ErrorKind | None = None
+    status: int | None = None
+    retry_after: float | None = None
+    detail: bytes | None = None
+
+
+@dataclass(slots=True)
+class Pending:
+    """What a worker should pick up next. Without a kind, it is the rest of the present attempt."""
+
+    kind: AttemptKind | None
+    due_at: datetime
+    grant: e.RerunScheduled | None = None
+    hold: Reason | None = None
+    dropped: int = 0  # Slots dropped since the grant.
+    step: str | None = None  # Where the present attempt stands.
+
+
+class Spent:
+    """What has been used up. Counted the same under every policy, so that the policy can change."""
+
+    def __init__(self) -> None:
+        self.slots: dict[str, int] = {}  # Automatic reruns started or dropped, by failed step.
+        self.manual_slots: dict[str, int] = {}  # Manual reruns since the budget was last renewed.
+        self.rules: dict[tuple[str, int], int] = {}
+        self.auto = self.manual = self.recoveries = 0
+        self.first_failure_at: datetime | None = None
+
+    def spend_slot(self, step: str) -> None:
+        self.slots[step] = self.slots.get(step, 0) + 1
+
+    def spend(self, grant: e.RerunScheduled) -> None:
+        step = grant.step or ""
+        if grant.kind is AttemptKind.MANUAL:
+            self.manual += 1
+            self.manual_slots[step] = self.manual_slots.get(step, 0) + 1
+        elif grant.kind is AttemptKind.RECOVERY:
+            self.recoveries += 1
+        elif grant.rule:
+            self.rules[step, grant.rule] = self.rules.get((step, grant.rule), 0) + 1
+        else:
+            self.auto += 1
+            self.spend_slot(step)
+
+
+class ExecutionState(Aggregate):
+    prefix = "e:"
+
+    origin: e.ExecutionStarted
+    flow: str
+    position: int  # Of its first event; this orders executions.
+    started_at: datetime
+    changed_at: datetime
+    status: Status
+    input: bytes | None
+
+    # Most executions never set these, so they start as class attributes.
+    pending: Pending | None = None
+    failure: Failure | None = None
+    decision: e.Decision | None = None  # The one that explains its present state.
+    undecided = False  # An attempt has ended and its decision is owed.
+    asked: e.ManualRerunRequested | None = None  # A request whose decision is owed.
+    closing: Reason | None = None  # A person's act that ends whatever is pending.
+    claim = 0  # The version of the event that gave a worker the attempt; 0 when none has it.
+    group: str | None = None
+    passed_over: Failure | None = None  # The first failure that this attempt continued past.
+    delay: Visit | None = None
+    losses_in_a_row = 0
+    switched_flow_off = False
+    handler_execution: str | None = None
+    purged = False
+    has_payloads = True
+    walk: Walk | None = None  # A memo: derived from the rest, and only ever saves time.
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.attempts: list[Attempt] = []
+        self.progress = Progress()
+        self.spent = Spent()
+        self.left_out: dict[Visit, bool] = {}  # This attempt's steps without a result; True if by a failure.
+        self.joined: set[Visit] = set()  # Steps that succeeded under this claim with no stored output.
+        self.broken_claims: dict[int, int] = {}  # Claim to attempt, where a late report may still come.
+        self.answers: dict[str, e.Decision] = {}  # To manual requests, by command id.
+
+    @property
+    def mid_attempt(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].ended_at is None
+
+    def _become(self, status: Status, at: datetime, pending: Pending | None = None) -> None:
+        self.status, self.changed_at, self.pending = status, at, pending
+
+    def _end_attempt(self, at: datetime, ending: Ending | None) -> None:
+        attempt = self.attempts[-1]
+        attempt.ended_at, attempt.ending = at, ending
+        self.losses_in_a_row = self.losses_in_a_row + 1 if ending is Ending.LOST else 0
+        self.claim, self.delay, self.walk = 0, None, None
+
+    def _fail(self, failure: Failure) -> None:
+        self._end_attempt(failure.at, failure.ending)
+        self.failure, self.undecided = failure, True
+
+    def _claimed(self, recorded: e.Recorded) -> None:
+        self.claim, self.walk, self.decision = recorded.originator_version, None, None
+        self.joined.clear()
+        self._become(Status.RUNNING, recorded.at)
+
+    # Its life
+
+    @folds(e.ExecutionStarted)
+    def _started(self, event: e.ExecutionStarted, recorded: e.Recorded) -> None:
+        self.origin, self.flow, self.input = event, event.flow, recorded.payload
+        self.position, self.started_at = recorded.position, recorded.at
+        self._become(Status.QUEUED, recorded.at, Pending(AttemptKind.INITIAL, recorded.at))
+
+    @folds(e.ExecutionSucceeded)
+    def _succeeded(self, event: e.Event, recorded: e.Recorded) -> None:
+        self._end_attempt(recorded.at, None)
+        self.failure = self.closing = None
+        self._become(Status.SUCCEEDED, recorded.at)
+
+    @folds(e.ManualRerunRequested)
+    def _rerun_requested(self, event: e.ManualRerunRequested, recorded: e.Recorded) -> None:
+        self.asked = event
+        self.has_payloads |= recorded.payload is not None
+
+    @folds(e.CancelRequested)
+    def _cancel_requested(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.closing = Reason.CANCELLED
+
+    @folds(e.ExecutionResolved)
+    def _resolved(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.has_payloads |= recorded.payload is not None
+        if self.pending:
+            self.closing = Reason.RESOLVED
+        else:
+            self._become(Status.RESOLVED, recorded.at)
+
+    @folds(e.ExecutionPurged)
+    def _purged(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.purged, self.has_payloads, self.input, self.passed_over = True, False, None, None
+        self.failure = self.failure and self.failure._replace(detail=None)
+        self.progress.erase()
+        if self.pending:
+            self.closing = Reason.DATA_PURGED
+
+    # Attempts
+
+    @folds(e.AttemptStarted)
+    def _attempt_started(self, event: e.AttemptStarted, recorded: e.Recorded) -> None:
+        assert self.pending is not None
+        if grant := self.pending.grant:
+            self.spent.spend(grant)
+            if grant.restart is not Restart.FAILED_STEP:
+                self.progress.keep(event.reuses)
+            self.left_out, self.passed_over = {}, None
+        self.attempts.append(Attempt(event.attempt, event.kind, event.flow_version, recorded.at, recorded.by))
+        self.group = event.group
+        self._claimed(recorded)
+
+    @folds(e.AttemptResumed)
+    def _attempt_resumed(self, event: e.Event, recorded: e.Recorded) -> None:
+        if self.delay:
+            self.progress.results[self.delay] = Result(None, is_delay=True)
+        self.delay, self.attempts[-1].worker = None, recorded.by
+        self._claimed(recorded)
+
+    @folds(e.AttemptHandedBack)
+    def _attempt_handed_back(self, event: e.AttemptHandedBack, recorded: e.Recorded) -> None:
+        self.broken_claims[self.claim], self.claim = event.attempt, 0
+        self._become(Status.QUEUED, recorded.at, Pending(None, recorded.at, step=event.step))
+
+    @folds(e.AttemptLost)
+    def _attempt_lost(self, event: e.AttemptLost, recorded: e.Recorded) -> None:
+        self.broken_claims[self.claim] = event.attempt
+        self._fail(Failure(Ending.LOST, event.step, recorded.at))
+
+    @folds(e.AttemptStopped)
+    def _attempt_stopped(self, event: e.AttemptStopped, recorded: e.Recorded) -> None:
+        if event.ending is Ending.PASSED_OVER:
+            assert self.passed_over is not None
+            self._fail(self.passed_over._replace(ending=event.ending, at=recorded.at))
+        else:
+            self._fail(Failure(event.ending, event.step, recorded.at))
+
+    # Steps
+
+    @folds(e.StepSucceeded)
+    def _step_succeeded(self, event: e.StepSucceeded, recorded: e.Recorded) -> None:
+        visit = event.step, event.visit
+        if event.item is not None:
+            self.progress.loops[visit].outputs.append(recorded.payload)
+            self.progress.close_loop_if_done(visit)
+            return
+        self.progress.results[visit] = Result(recorded.payload, event.goto, event.checkpoint)
+        if recorded.payload is None:
+            self.joined.add(visit)
+
+    @folds(e.StepFailed)
+    def _step_failed(self, event: e.StepFailed, recorded: e.Recorded) -> None:
+        failure = Failure(
+            Ending.ERROR,
+            event.step,
+            recorded.at,
+            event.error,
+            event.status,
+            event.retry_after,
+            recorded.payload,
+        )
+        if event.passed_over:
+            self.left_out[event.step, event.visit] = True
+            self.passed_over = self.passed_over or failure
+        else:
+            self._fail(failure)
+
+    @folds(e.StepSkipped)
+    def _step_skipped(self, event: e.StepSkipped, recorded: e.Recorded) -> None:
+        self.left_out[event.step, event.visit] = bool(event.blocked)
+
+    @folds(e.LoopStarted)
+    def _loop_started(self, event: e.LoopStarted, recorded: e.Recorded) -> None:
+        self.progress.loops[event.step, event.visit] = Loop(recorded.payload, event.items, event.checkpoint)
+        self.progress.close_loop_if_done((event.step, event.visit))
+
+    @folds(e.DelayStarted)
+    def _delay_started(self, event: e.DelayStarted, recorded: e.Recorded) -> None:
+        self.delay, self.claim = (event.step, event.visit), 0
+        self._become(Status.WAITING, recorded.at, Pending(None, event.until, step=event.step))
+
+    @folds(e.LateReportNoted)
+    def _late_report_noted(self, event: e.LateReportNoted, recorded: e.Recorded) -> None:
+        self.broken_claims = {
+            claim: attempt for claim, attempt in self.broken_claims.items() if attempt != event.attempt
+        }
+
+    # Decisions
+
+    @folds(e.RerunScheduled)
+    def _scheduled(self, event: e.RerunScheduled, recorded: e.Recorded) -> None:
+        assert event.due_at is not None
+        if event.renewed:
+            self.spent.slots, self.spent.manual_slots = {}, {}
+        self.spent.first_failure_at = event.first_failure_at or self.spent.first_failure_at
+        self._answer(event)
+        self.decision, self.undecided = event, False
+        status = Status.QUEUED if event.kind is AttemptKind.MANUAL else Status.SCHEDULED
+        self._become(status, recorded.at, Pending(event.kind, event.due_at, event))
+
+    @folds(e.RerunNotScheduled)
+    def _not_scheduled(self, event: e.RerunNotScheduled, recorded: e.Recorded) -> None:
+        if self.mid_attempt:
+            self._end_attempt(recorded.at, Ending.CANCELLED)
+        if event.reason is Reason.FLOW_SWITCHED_OFF:
+            self.spent.spend_slot(event.step or "")
+        self.switched_flow_off |= bool(event.switches_off)
+        self.handler_execution = event.handler_execution
+        self.decision, self.undecided, self.closing = event, False, None
+        self._become(event.outcome, recorded.at)
+
+    @folds(e.SlotDropped)
+    def _slot_dropped(self, event: e.SlotDropped, recorded: e.Recorded) -> None:
+        self.spent.spend_slot(event.step or "")
+        self.decision = event
+        if self.pending and event.due_at:
+            self.pending.due_at, self.pending.hold = event.due_at, None
+            self.pending.dropped += 1
+
+    @folds(e.RerunHeld)
+    def _held(self, event: e.RerunHeld, recorded: e.Recorded) -> None:
+        assert self.pending is not None
+        self.pending.hold, self.decision = event.reason, event
+
+    @folds(e.ManualRerunRefused)
+    def _refused(self, event: e.ManualRerunRefused, recorded: e.Recorded) -> None:
+        self._answer(event)
+
+    def _answer(self, decision: e.Decision) -> None:
+        if self.asked and self.asked.command_id:
+            self.answers[self.asked.command_id] = decision
+        self.asked = None

@@ -1,0 +1,36 @@
+"""What may serve as an id, a name or a label."""
+
+import reprlib
+from collections.abc import Mapping
+
+from .errors import InvalidArgument
+
+MAX_NAME_LENGTH = 200
+MAX_LABELS = 20
+
+
+def checked_name(value: object, what: str) -> str:
+    """Names are keys in indexes and appear in terminals, so they are short and printable."""
+    if isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH and value.isprintable():
+        return str.__str__(value)
+    raise InvalidArgument(
+        f"{what} must be text of 1 to {MAX_NAME_LENGTH} printable characters, got {reprlib.repr(value)}."
+    )
+
+
+def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str] | None:
+    if labels is None:
+        return None
+    if not isinstance(labels, Mapping) or len(labels) > MAX_LABELS:
+        raise InvalidArgument(
+            f"Labels must be a mapping of at most {MAX_LABELS} names to text, got {reprlib.repr(labels)}."
+        )
+    for name, value in labels.items():
+        if "=" in checked_name(name, "A label's name"):
+            raise InvalidArgument(f"A label's name cannot contain '=', got {name!r}.")
+        checked_name(value, f"The value of label {name!r}")
+    return dict(labels) or None
+
+
+def label_text(name: str, value: str) -> str:
+    return f"{name}={value}"

@@ -1,0 +1,80 @@
+"""What a worker can report about a move."""
+
+import math
+from datetime import datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+import orjson
+
+from .times import as_utc, parse_duration
+from .vocabulary import ErrorKind
+
+MAX_ERROR_LENGTH = 8000
+UNUSABLE = -1.0
+
+RetryAfter = str | float | timedelta | datetime
+
+
+class Succeeded(NamedTuple):
+    output: bytes | None
+    goto: str | None = None
+
+
+class Failed(NamedTuple):
+    error: ErrorKind
+    detail: bytes
+    status: int | None = None
+    retry_after: RetryAfter | None = None
+
+
+class Filtered(NamedTuple):
+    """The step's filter said no."""
+
+
+class Listed(NamedTuple):
+    """A loop step's items, as a JSON array."""
+
+    items: bytes
+    length: int
+
+
+Outcome = Succeeded | Failed | Filtered | Listed
+
+
+class Report(NamedTuple):
+    claim: int
+    step: str
+    visit: int
+    item: int | None
+    outcome: Outcome
+
+
+def error_detail(type_name: str, message: str, frames: list[str] | None = None) -> bytes:
+    """Any text can be recorded: it is cut to length, and what is not Unicode is escaped."""
+    if len(message) > MAX_ERROR_LENGTH:
+        message = f"{message[:MAX_ERROR_LENGTH]}… (cut from {len(message):,} characters)"
+    detail: dict[str, object] = {"type": _storable(type_name[:200]), "message": _storable(message)}
+    if frames:
+        detail["frames"] = [_storable(frame) for frame in frames]
+    return orjson.dumps(detail)
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def retry_after_seconds(asked: RetryAfter | None, now: datetime) -> float | None:
+    """Reads seconds, a duration such as "1m0s", or an HTTP date. Anything else is `UNUSABLE`."""
+    if asked is None:
+        return None
+    for read in (float, parse_duration, parsedate_to_datetime, as_utc):
+        try:
+            value = read(asked)  # type: ignore[arg-type]
+            if isinstance(value, datetime):
+                return max((as_utc(value) - now).total_seconds(), 0)
+        except (ValueError, TypeError, AttributeError, OverflowError):
+            continue
+        seconds = value.total_seconds() if isinstance(value, timedelta) else value
+        return seconds if 0 <= seconds < math.inf else UNUSABLE
+    return UNUSABLE

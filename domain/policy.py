@@ -1,0 +1,184 @@
+"""The one policy model. Every preset, and any mix of their rules, is a value of `Policy`."""
+
+import re
+from datetime import timedelta
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
+
+from .settings import Name, Section, Settings
+from .times import MAX_DURATION, ZERO, Duration
+from .vocabulary import Edit, ErrorKind, Restart
+
+MAX_SLOTS = 1000
+"""Each missed slot is a recorded decision, so a schedule counted from the first failure is kept short."""
+
+
+def _status_or_range(value: object) -> int | str:
+    if isinstance(value, int) and 100 <= value <= 599:
+        return int(value)
+    if isinstance(value, str) and re.fullmatch(r"[1-5][0-9]{2}-[1-5][0-9]{2}", value) and value[:3] <= value[4:]:
+        return value
+    raise ValueError(f'expected an HTTP status such as 503 or a range such as "500-599", got {value!r}')
+
+
+StatusOrRange = Annotated[
+    int | str,
+    PlainValidator(_status_or_range),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "integer", "minimum": 100, "maximum": 599},
+                {"type": "string", "pattern": "^[1-5][0-9]{2}-[1-5][0-9]{2}$"},
+            ]
+        }
+    ),
+]
+Count = Annotated[int, Field(ge=0, le=1_000_000_000, strict=True)]
+Limit = Annotated[int, Field(ge=1, le=1_000_000_000, strict=True)]
+
+
+class Errors(Section):
+    """A set of errors: those of any of these kinds, and those with any of these HTTP statuses."""
+
+    kinds: tuple[ErrorKind, ...] = ()
+    statuses: tuple[StatusOrRange, ...] = ()
+
+    def includes(self, kind: ErrorKind, status: int | None) -> bool:
+        if kind in self.kinds:
+            return True
+        return status is not None and any(
+            status == each if isinstance(each, int) else int(each[:3]) <= status <= int(each[4:])
+            for each in self.statuses
+        )
+
+
+class Manual(Section):
+    """What a person's rerun may do, and what it costs."""
+
+    limit: Count | None = Field(default=None, description="Most manual reruns of one execution.")
+    total_limit: Count | None = Field(default=None, description="Most reruns, manual and automatic together.")
+    spends_budget: bool = Field(default=False, description="A manual rerun counts as one of the automatic ones.")
+    renews_budget: bool = Field(default=False, description="A manual rerun that fails starts the schedule afresh.")
+    while_scheduled: bool = Field(default=True, description="Allowed while an automatic rerun is pending.")
+    after_trigger_change: bool = Field(default=True, description="Allowed once the flow has another trigger.")
+
+
+class Recovery(Section):
+    """What follows a lost worker."""
+
+    limit: Count = Field(default=5, description="Most recoveries of one execution; apart from the reruns.")
+    restart: Restart = Field(default=Restart.FAILED_STEP, description="Where a recovery begins.")
+    as_error: ErrorKind | None = Field(
+        default=None, description="Treat the loss as an error of this kind, on the rerun schedule, instead."
+    )
+
+
+class Concurrency(Section):
+    """How much may run at once, across all workers."""
+
+    attempts: Limit | None = Field(default=None, description="Most attempts running at once.")
+    reruns: Limit | None = Field(default=None, description="Most reruns running at once.")
+    group: Name | None = Field(default=None, description="Flows that name the same group share the two limits.")
+    label: Name | None = Field(default=None, description="The two limits apply to each value of this label.")
+    sequential: bool = Field(default=False, description="The flow's executions run one at a time, in order.")
+    failed_blocks: bool = Field(default=False, description="When sequential, a failed execution holds the rest.")
+
+    @property
+    def limited(self) -> bool:
+        return self.sequential or self.attempts is not None or self.reruns is not None
+
+
+class Breaker(Section):
+    """Holds a flow's automatic reruns during an outage, so that they keep their budgets."""
+
+    failures: Limit = Field(default=5, description="Retryable failures in a row that open it.")
+    probe_every: Duration = Field(default=timedelta(seconds=30), description="The gap between probes while open.")
+    release_per_second: Limit = Field(default=10, description="The pace of the backlog once it has closed.")
+
+
+class Policy(Settings):
+    """When a failed execution is rerun, from where, and what happens when it is not.
+
+    With no arguments: any error, three reruns a minute apart, resuming at the failed step.
+    """
+
+    name: Name = Field(default="custom", description="Shown to people; it has no effect.")
+    reruns: Count = Field(default=3, description="The budget of automatic reruns; 0 switches them off.")
+    waits: tuple[Duration, ...] = Field(
+        default=(timedelta(minutes=1),),
+        min_length=1,
+        max_length=MAX_SLOTS,
+        description="The wait before each rerun. The last one repeats, times `backoff` each time.",
+    )
+    backoff: float = Field(default=1, ge=1, le=1000, description="The growth of the waits past those listed.")
+    max_wait: Duration | None = Field(default=None, description="The cap on every wait.")
+    jitter: float = Field(default=0, ge=0, le=1, description="Each wait is shortened at random by up to this share.")
+    count_from: Literal["last_failure", "first_failure"] = Field(
+        default="last_failure", description="The moment the waits count from."
+    )
+    count_per: Literal["execution", "step"] = Field(default="execution", description="What has a budget of its own.")
+    only: Errors | None = Field(default=None, description="Rerun these errors alone. Unset: every error.")
+    never: Errors | None = Field(default=None, description="Never rerun these errors.")
+    retry_after_cap: Duration | None = Field(
+        default=None, description="Wait as long as Retry-After asks, up to this. Unset: ignore it."
+    )
+    restart: Restart = Field(default=Restart.FAILED_STEP, description="Where a rerun begins.")
+    passed_over: Literal["partial", "failure"] = Field(
+        default="partial", description="How an attempt ends that continued past a failed step."
+    )
+    call_off_on: tuple[Edit, ...] = Field(default=(), description="Edits that call automatic reruns off.")
+    when_switched_off: Literal["hold", "drop"] = Field(
+        default="hold", description="What becomes of a rerun that comes due on a switched-off flow."
+    )
+    on_error_flow: Name | None = Field(default=None, description="The flow that takes over when no rerun is left.")
+    switch_off_when_exhausted: bool = Field(default=False, description="A spent budget switches the flow off.")
+    max_visits: Limit = Field(default=100, description="The loop guard: most visits to a step in one execution.")
+    max_batch_bytes: Limit | None = Field(default=None, description="The flow's limit on one batch of inputs.")
+    retention: Duration | None = Field(default=None, description="Purge an execution this long after it ends.")
+    manual: Manual = Field(default_factory=Manual)
+    recovery: Recovery = Field(default_factory=Recovery)
+    concurrency: Concurrency = Field(default_factory=Concurrency)
+    breaker: Breaker | None = None
+
+    @model_validator(mode="after")
+    def _slots_make_sense(self) -> Self:
+        if self.count_from == "first_failure":
+            if self.reruns > MAX_SLOTS:
+                raise ValueError(f'with count_from="first_failure", reruns is at most {MAX_SLOTS}')
+            if any(later <= earlier for earlier, later in pairwise(self.schedule())):
+                raise ValueError(
+                    'with count_from="first_failure" each wait must be longer than the one before: '
+                    "list a growing wait for every rerun, or set backoff"
+                )
+        return self
+
+    def reruns_error(self, kind: ErrorKind, status: int | None) -> bool:
+        if self.never is not None and self.never.includes(kind, status):
+            return False
+        return self.only is None or self.only.includes(kind, status)
+
+    def wait_before(self, rerun: int) -> timedelta:
+        """The wait before that rerun (1 for the first), without jitter."""
+        cap = MAX_DURATION if self.max_wait is None else self.max_wait
+        beyond = rerun - len(self.waits)
+        wait = self.waits[-1 if beyond > 0 else rerun - 1]
+        if beyond <= 0 or wait == ZERO:
+            return min(wait, cap)
+        try:
+            return min(wait * self.backoff**beyond, cap)
+        except OverflowError:
+            return cap
+
+    def schedule(self, most: int = MAX_SLOTS) -> list[timedelta]:
+        """The waits before the first `most` reruns."""
+        return [self.wait_before(rerun) for rerun in range(1, min(self.reruns, most) + 1)]
+
+    def replace(self, **changes: Any) -> "Policy":
+        """A copy with other options. A section given as a dict keeps the options that it does not name."""
+        options = self.model_dump()
+        for key, value in changes.items():
+            merges = isinstance(value, dict) and isinstance(options.get(key), dict)
+            options[key] = options[key] | value if merges else value
+        return Policy(**options)

@@ -1,0 +1,50 @@
+"""The base of what users write by hand: immutable, and precise about what is wrong with it."""
+
+import reprlib
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+
+from .errors import InvalidArgument, nearest
+from .names import checked_name
+
+Name = Annotated[str, AfterValidator(lambda value: checked_name(value, "a name"))]
+
+
+class Section(BaseModel):
+    """A group of options."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_options(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                hint = nearest(str(key), cls.model_fields) or f" Known: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown option {reprlib.repr(key)}.{hint}")
+        return data
+
+
+class Settings(Section):
+    """Options that users construct directly, so mistakes raise `InvalidArgument`."""
+
+    if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
+
+        def __init__(self, /, **options):
+            try:
+                super().__init__(**options)
+            except ValidationError as error:
+                raise InvalidArgument(f"{type(self).__name__}: {describe(error)}") from None
+
+
+def describe(error: ValidationError) -> str:
+    """Option, what was expected and what was given, for the first few problems."""
+    problems = []
+    for problem in error.errors()[:5]:
+        place = ".".join(map(str, problem["loc"]))
+        text = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] not in ("value_error", "missing"):
+            text += f", got {reprlib.repr(problem['input'])}"
+        problems.append(f"{place}: {text}" if place else text)
+    return "; ".join(problems)

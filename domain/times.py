@@ -1,0 +1,92 @@
+"""Durations as people write them ("1h30m") and read them ("1 hour 30 minutes"), and UTC moments."""
+
+import reprlib
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Annotated
+
+import durationpy
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from .errors import InvalidArgument
+
+MAX_DURATION = timedelta(days=3650)
+ZERO = timedelta(0)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_UNITS = (("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1000))
+
+
+def parse_duration(value: object) -> timedelta:
+    """A timedelta, or text with units. A bare number is refused: seconds or minutes would be a guess."""
+    try:
+        span = durationpy.from_str(value.replace(" ", "")) if isinstance(value, str) else value
+    except (ValueError, OverflowError):
+        span = None
+    if isinstance(span, timedelta) and ZERO <= span <= MAX_DURATION:
+        return span
+    raise InvalidArgument(
+        f'expected a duration with units, such as "30s", "10m" or "1h30m", from 0 to {MAX_DURATION.days} '
+        f"days; got {reprlib.repr(value)}"
+    )
+
+
+def seconds_or_duration(value: float | timedelta | str) -> timedelta:
+    """For arguments such as `timeout=`, where Python's custom is that a number means seconds."""
+    return parse_duration(f"{value:f}s" if isinstance(value, int | float) else value)
+
+
+def short_duration(span: timedelta) -> str:
+    left, text = span // _MICROSECOND, ""
+    for unit, size in (*_UNITS, ("us", 1)):
+        count, left = divmod(left, size)
+        text += f"{count}{unit}" if count else ""
+    return text or "0s"
+
+
+Duration = Annotated[
+    timedelta,
+    PlainValidator(parse_duration),
+    PlainSerializer(short_duration, when_used="json"),
+    WithJsonSchema({"type": "string", "pattern": r"^(0|( *\d+(\.\d+)? *(us|ms|s|m|h|d|w))+)$"}),
+]
+
+
+def plural(count: float, noun: str, nouns: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def spoken_duration(seconds: float) -> str:
+    if seconds < 60:
+        rounded = round(seconds, 1 if seconds >= 1 else 3)
+        return plural(int(rounded) if rounded == int(rounded) else rounded, "second")
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24) if hours >= 48 else (0, hours)
+    parts = ((days, "day"), (hours, "hour"), (minutes, "minute"), (rest, "second"))
+    return " ".join(plural(count, noun) for count, noun in parts if count)
+
+
+def spoken_moment(moment: datetime, seen_from: datetime, zone: tzinfo = UTC) -> str:
+    """ "13:35 UTC", with seconds and the date only where they are needed."""
+    local = moment.astimezone(zone)
+    text = local.strftime("%H:%M:%S %Z" if local.second else "%H:%M %Z")
+    return text if local.date() == seen_from.astimezone(zone).date() else f"{text} on {local:%Y-%m-%d}"
+
+
+def as_utc(moment: datetime) -> datetime:
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise InvalidArgument(
+            f"Expected a datetime with a time zone, such as datetime(2027, 1, 4, tzinfo=UTC); got {moment!r}."
+        )
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise InvalidArgument(f"{moment} is outside the years 1 to 9999 in UTC.") from None
+
+
+def to_micros(moment: datetime) -> int:
+    return (moment - EPOCH) // _MICROSECOND
+
+
+def from_micros(micros: int) -> datetime:
+    return EPOCH + timedelta(microseconds=micros)

@@ -1,0 +1,98 @@
+"""The ledger's closed sets of words. They are stored in the log: add members, never rename one."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    SCHEDULED = "scheduled"
+    SUCCEEDED = "succeeded"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    HANDED_OVER = "handed_over"
+    RESOLVED = "resolved"
+    CANCELLED = "cancelled"
+
+
+LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.WAITING, Status.SCHEDULED})
+"""The statuses in which something will happen without a person."""
+
+
+class AttemptKind(StrEnum):
+    INITIAL = "initial"
+    AUTO = "auto"
+    MANUAL = "manual"
+    RECOVERY = "recovery"
+
+
+class ErrorKind(StrEnum):
+    CONNECTION = "connection"
+    TIMEOUT = "timeout"
+    HTTP = "http"
+    RATE_LIMIT = "rate_limit"
+    INTERNAL = "internal"
+    AGENT = "agent"
+    DATA = "data"
+    CONFIG = "config"
+    UNKNOWN = "unknown"
+
+
+class Ending(StrEnum):
+    """How an attempt ended short of success."""
+
+    ERROR = "error"
+    LOST = "lost"
+    PASSED_OVER = "passed_over"
+    LOOP_GUARD = "loop_guard"
+    CANCELLED = "cancelled"
+
+
+class Edit(StrEnum):
+    CONFIG = "config"
+    STRUCTURE = "structure"
+    TRIGGER = "trigger"
+    POLICY = "policy"
+
+
+class Restart(StrEnum):
+    FIRST_STEP = "first_step"
+    FAILED_STEP = "failed_step"
+    CHECKPOINT = "checkpoint"
+
+
+class Reason(StrEnum):
+    # Scheduled
+    RETRYABLE_ERROR = "retryable_error"
+    STEP_RULE = "step_rule"
+    WORKER_LOST = "worker_lost"
+    MANUAL = "manual"
+    # Not scheduled, or called off
+    NOT_RETRYABLE = "not_retryable"
+    AUTO_DISABLED = "auto_disabled"
+    BUDGET_EXHAUSTED = "budget_exhausted"
+    FLOW_CHANGED = "flow_changed"
+    FLOW_SWITCHED_OFF = "flow_switched_off"
+    FLOW_DELETED = "flow_deleted"
+    NO_CHECKPOINT = "no_checkpoint"
+    DATA_PURGED = "data_purged"
+    LOOP_GUARD = "loop_guard"
+    RECOVERIES_EXHAUSTED = "recoveries_exhausted"
+    CANCELLED = "cancelled"
+    RESOLVED = "resolved"
+    # Held, or one slot dropped
+    SLOT_MISSED = "slot_missed"
+    SEQUENTIAL = "sequential"
+    PARALLEL_LIMIT = "parallel_limit"
+    BREAKER_OPEN = "breaker_open"
+    PAUSED = "paused"
+    CODE_MISSING = "code_missing"
+    # A manual rerun refused
+    ALREADY_SUCCEEDED = "already_succeeded"
+    STILL_RUNNING = "still_running"
+    DELAY_PENDING = "delay_pending"
+    AUTO_WINDOW_OPEN = "auto_window_open"
+    MANUAL_LIMIT = "manual_limit"
+    TRIGGER_CHANGED = "trigger_changed"
+    CLOSED = "closed"

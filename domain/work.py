@@ -1,0 +1,75 @@
+"""A unit of work: what the domain's commands need of the world, and where their events go."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from .aggregate import Aggregate
+from .errors import UnknownExecution, UnknownFlow, nearest
+from .events import Event
+from .execution import ExecutionState
+from .flow import FlowState, LedgerState
+
+
+@dataclass
+class Gauge:
+    """A breaker's working memory. Losing it only delays an opening or hastens a probe."""
+
+    failures: int = 0
+    next_at: datetime | None = None  # Of the next probe while open; of the next release after that.
+
+
+class Work(ABC):
+    """Commands check before they record, so one that raises has changed nothing."""
+
+    now: datetime
+    by: str
+
+    @abstractmethod
+    def record(self, aggregate: Aggregate, event: Event, payload: bytes | None = None) -> None:
+        """Applies the event to the aggregate and adds it to the log."""
+
+    @abstractmethod
+    def find_execution(self, id: str) -> ExecutionState | None: ...
+
+    @abstractmethod
+    def find_flow(self, name: str) -> FlowState | None: ...
+
+    @abstractmethod
+    def flow_names(self) -> Iterable[str]: ...
+
+    @abstractmethod
+    def ledger(self) -> LedgerState: ...
+
+    @abstractmethod
+    def gauge(self, flow: str) -> Gauge:
+        """Changes to it are kept with the work."""
+
+    @abstractmethod
+    def draw(self) -> float:
+        """A random number from 0 to 1."""
+
+    def execution(self, id: str) -> ExecutionState:
+        if execution := self.find_execution(id):
+            return execution
+        raise unknown_execution(id)
+
+    def started_as(self, id: str) -> tuple[str, bytes | None] | None:
+        """The flow and input that an id already has."""
+        existing = self.find_execution(id)
+        return (existing.flow, existing.input) if existing else None
+
+    def flow(self, name: str) -> FlowState:
+        if flow := self.find_flow(name):
+            return flow
+        raise unknown_flow(name, self.flow_names())
+
+
+def unknown_execution(id: str) -> UnknownExecution:
+    return UnknownExecution(f"No execution has the id {id!r}. `rerun-ledger list` shows those there are.")
+
+
+def unknown_flow(name: str, known: Iterable[str]) -> UnknownFlow:
+    hint = nearest(name, known) or " Register it first, with `ledger.register(flow)` or by starting its worker."
+    return UnknownFlow(f"No flow is named {name!r}.{hint}")
