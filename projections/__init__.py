@@ -1,0 +1,1 @@
+"""Folds of the log. Each can be remade from the events alone."""

@@ -1,0 +1,192 @@
+"""What callers are shown: plain, immutable values made from the log."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+import orjson
+
+from ..domain import events as e
+from ..domain.definition import Definition
+from ..domain.execution import Attempt, ExecutionState
+from ..domain.explain import explain
+from ..domain.flow import FlowState
+from ..domain.policy import Policy
+from ..domain.times import from_micros
+from ..domain.values import decode
+from ..domain.vocabulary import Ending, ErrorKind, Reason, Status
+from .listing import ListingRow
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One verdict on a rerun. `event` says which sort: scheduled, not scheduled, held, dropped or refused."""
+
+    event: str
+    reason: Reason
+    text: str
+    at: datetime
+    due_at: datetime | None
+    by: str
+    position: int
+    facts: dict[str, Any]
+
+    @classmethod
+    def of(cls, recorded: e.Recorded, zone: tzinfo = UTC) -> "Decision":
+        event = recorded.event
+        assert isinstance(event, e.Decision)
+        return cls(
+            event=type(event).__name__,
+            reason=event.reason,
+            text=explain(event, recorded.at, zone),
+            at=recorded.at,
+            due_at=event.due_at,
+            by=recorded.by,
+            position=recorded.position,
+            facts=event.model_dump(exclude_none=True, exclude={"reason", "due_at"}),
+        )
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The failure that an execution has not yet got past. `type` and `message` go with a purge."""
+
+    ending: Ending
+    step: str
+    at: datetime
+    kind: ErrorKind | None
+    status: int | None
+    type: str | None
+    message: str | None
+
+
+@dataclass(frozen=True)
+class Execution:
+    id: str
+    flow: str
+    status: Status
+    started_at: datetime
+    changed_at: datetime
+    labels: dict[str, str]
+    input: Any
+    outputs: dict[str, Any]
+    attempts: tuple[Attempt, ...]
+    next_rerun_at: datetime | None
+    waiting_until: datetime | None
+    held_by: Reason | None
+    failure: Failure | None
+    decision: Decision | None  # The one that explains the present status.
+    handles: str | None  # The execution that was handed over to this one.
+    handed_over_to: str | None
+    purged: bool
+
+    @classmethod
+    def of(cls, history: list[e.Recorded], zone: tzinfo = UTC) -> "Execution":
+        """From its own events, or as many of them as should count."""
+        state = ExecutionState.fold(None, history)
+        assert state is not None
+        pending, failure = state.pending, state.failure
+        detail = (failure and decode(failure.detail)) or {}
+        outputs = {step: result.output for (step, _), result in state.progress.results.items()}
+        decision = next((each for each in reversed(history) if each.event is state.decision), None)
+        return cls(
+            id=state.id,
+            flow=state.flow,
+            status=state.status,
+            started_at=state.started_at,
+            changed_at=state.changed_at,
+            labels=dict(state.origin.labels or {}),
+            input=decode(state.input),
+            outputs={step: decode(output) for step, output in outputs.items() if output is not None},
+            attempts=tuple(state.attempts),
+            next_rerun_at=pending.due_at if pending and state.status is Status.SCHEDULED else None,
+            waiting_until=pending.due_at if pending and state.status is Status.WAITING else None,
+            held_by=pending.hold if pending else None,
+            failure=failure
+            and Failure(
+                failure.ending,
+                failure.step,
+                failure.at,
+                failure.error,
+                failure.status,
+                detail.get("type"),
+                detail.get("message"),
+            ),
+            decision=Decision.of(decision, zone) if decision else None,
+            handles=state.origin.handles,
+            handed_over_to=state.handler_execution,
+            purged=state.purged,
+        )
+
+
+@dataclass(frozen=True)
+class Summary:
+    """An execution as lists show it. Pass the last one's `position` as `after=` for the next page."""
+
+    position: int
+    id: str
+    flow: str
+    status: Status
+    started_at: datetime
+    changed_at: datetime
+    attempts: int
+    labels: dict[str, str]
+    next_rerun_at: datetime | None
+    rerun: int | None  # The pending rerun is number `rerun` of `reruns`.
+    reruns: int | None
+    reason: Reason | None
+    step: str | None
+    error: str | None  # An error kind, or how the attempt ended without one.
+    error_status: int | None
+
+    @classmethod
+    def of(cls, row: ListingRow) -> "Summary":
+        return cls(
+            position=row.position,
+            id=row.id,
+            flow=row.flow,
+            status=Status(row.status),
+            started_at=from_micros(row.started_at),
+            changed_at=from_micros(row.changed_at),
+            attempts=row.attempts,
+            labels=orjson.loads(row.labels or "{}"),
+            next_rerun_at=None if row.next_rerun_at is None else from_micros(row.next_rerun_at),
+            rerun=row.rerun,
+            reruns=row.reruns,
+            reason=Reason(row.reason) if row.reason else None,
+            step=row.step,
+            error=row.error,
+            error_status=row.error_status,
+        )
+
+
+@dataclass(frozen=True)
+class FlowInfo:
+    name: str
+    version: int
+    definition: Definition
+    config: Any
+    params: dict[str, Any]
+    policy_set_by_operator: bool
+    switched_on: bool
+    deleted: bool
+    breaker_open: bool
+
+    @property
+    def policy(self) -> Policy:
+        return self.definition.policy
+
+    @classmethod
+    def of(cls, state: FlowState) -> "FlowInfo":
+        settings = decode(state.current.settings) or {}
+        return cls(
+            name=state.id,
+            version=state.current.number,
+            definition=state.current.definition,
+            config=settings.get("config"),
+            params=settings.get("params", {}),
+            policy_set_by_operator=state.policy != state.current.own_policy,
+            switched_on=state.switched_on,
+            deleted=state.deleted,
+            breaker_open=state.breaker_open,
+        )
