@@ -1,0 +1,46 @@
+"""What a claim gives a worker: an attempt, and one move of it at a time."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+from ..domain.attempts import walk_of
+from ..domain.execution import ExecutionState
+from ..domain.flow import FlowState, FlowVersion
+from ..domain.walk import Move, Walk
+
+
+class Assignment(NamedTuple):
+    execution_id: str
+    flow: str
+    claim: int
+    attempt: int
+    version: FlowVersion
+    input: bytes | None
+    labels: dict[str, str] | None
+    runs_apart: bool
+    walk: Walk
+    move: Move
+
+    @classmethod
+    def of(cls, execution: ExecutionState, flow: FlowState, move: Move | None) -> "Assignment | None":
+        if move is None:
+            return None
+        attempt = execution.attempts[-1]
+        return cls(
+            execution.id,
+            flow.id,
+            execution.claim,
+            attempt.number,
+            flow.versions[attempt.flow_version],
+            execution.input,
+            execution.origin.labels,
+            execution.losses_in_a_row > 1,
+            walk_of(execution, flow),
+            move,
+        )
+
+
+def idempotency_key(ledger_id: str, execution_id: str, move: Move) -> str:
+    """Outside systems remember these, so the recipe never changes."""
+    parts = ledger_id, execution_id, move.step.name, str(move.visit), str(move.item)
+    return sha256("\n".join(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,101 @@
+"""One process's moving parts for one ledger. A forked child makes its own."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from ..domain import events as e
+from ..domain.execution import ExecutionState
+from ..domain.explain import explain
+from .batch import Batch
+from .clock import Clock, ManualClock
+from .codebook import Codebook
+from .loop import Loop
+from .presence import Presence
+from .runner import Runner
+from .store import Store
+from .tasks import Hooks
+from .tick import Ticker
+from .writer import Writer
+
+log = logging.getLogger("rerun_ledger")
+
+CommitListener = Callable[[Sequence[e.Recorded]], None]
+_ENDINGS = (e.ExecutionSucceeded, e.RerunNotScheduled)
+
+
+class Node:
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock | None,
+        lease: timedelta,
+        codebook: Codebook,
+        hooks: Hooks,
+        listeners: Sequence[CommitListener],
+    ) -> None:
+        self.pid = os.getpid()
+        self._alarm, self._listeners = threading.Event(), listeners
+        self.writer = Writer(store, self._committed)
+        self.presence = Presence(self.writer, codebook, lease)
+        self.runner = Runner(codebook, hooks, store.ledger_id, clock, self._wake)
+        self.ticker = Ticker(self.writer, self.presence, self.runner, codebook)
+        self.loop = Loop(store, self.ticker, self.runner, self._alarm)
+        self._watchers: dict[threading.Event, str] = {}
+        if isinstance(clock, ManualClock):
+            clock.watch(self)
+
+    def look_afresh(self) -> None:
+        self.ticker.sweep_at = 0.0  # The sweep forgets which lanes needed code that was not here.
+        self._wake()
+
+    @contextmanager
+    def watching(self, stream: str, signal: threading.Event) -> Iterator[None]:
+        """Sets `signal` when a commit of this process brings the execution to rest."""
+        self._watchers[signal] = stream
+        try:
+            yield
+        finally:
+            del self._watchers[signal]
+
+    def close(self) -> None:
+        if self.pid == os.getpid():
+            self.loop.stop()
+            self.runner.close()
+            self.presence.leave()
+
+    def before_jump(self, to: datetime) -> None:
+        if self.pid == os.getpid():
+            self.presence.before_jump(to)
+
+    def after_jump(self) -> None:
+        self.look_afresh()
+
+    def _wake(self) -> None:
+        if not self._alarm.is_set():
+            self._alarm.set()
+
+    def _committed(self, batch: Batch) -> None:
+        if batch.projector.unseen_work:
+            self._wake()
+        if self._watchers:
+            ended = {recorded.originator_id for recorded in batch.records if type(recorded.event) in _ENDINGS}
+            for signal, stream in list(self._watchers.items()):
+                if stream in ended:
+                    signal.set()
+        if log.isEnabledFor(logging.INFO):
+            for recorded in batch.records:
+                if isinstance(recorded.event, e.Decision):
+                    log.info(
+                        "%s: %s",
+                        ExecutionState.id_in(recorded.originator_id),
+                        explain(recorded.event, recorded.at),
+                    )
+        for listener in self._listeners:
+            try:
+                listener(batch.records)
+            except Exception:
+                log.exception("A commit listener failed. The commit stands.")

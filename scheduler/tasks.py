@@ -1,0 +1,105 @@
+"""One call of a step's code, from its arguments to its outcome."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..domain.outcomes import Filtered, Listed, Outcome, Succeeded
+from ..domain.values import encode
+from ..domain.walk import Action, Move
+from .classify import Classifier, failure_of
+from .context import Context, Run
+from .flows import Goto, StepCode
+
+Instrument = Callable[[Context[Any]], AbstractContextManager[object]]
+"""Wraps each call of a step, on the thread or task that makes it."""
+
+inside_step = threading.local()
+
+
+@dataclass
+class Hooks:
+    classifiers: list[Classifier] = field(default_factory=list)
+    instruments: list[Instrument] = field(default_factory=list)
+
+
+class Task:
+    """Ends with an `outcome`, or with an `interruption` that is no failure of the step's."""
+
+    outcome: Outcome | None = None
+    interruption: BaseException | None = None
+    finished = False
+    abandoned = False
+    deadline: tuple[float, float] | None = None  # By real time, and by the ledger's clock.
+    future: "asyncio.Task[None] | None" = None
+
+    def __init__(self, run: Run, move: Move, code: StepCode, hooks: Hooks) -> None:
+        self.run, self.move, self.code, self._hooks = run, move, code, hooks
+        self.context: Context[Any] = Context(run, move, code)
+
+    def call(self) -> Awaitable[Any] | None:
+        """Runs sync code. A wrapper around an async function leaves something to await, which is returned."""
+        try:
+            if self._hooks.instruments:
+                with self._instrumented(self._hooks.instruments):
+                    return self._call()
+            return self._call()
+        except BaseException as error:
+            self._raised(error)
+            return None
+
+    async def call_async(self, begun: Awaitable[Any] | None = None) -> None:
+        try:
+            with self._instrumented(self._hooks.instruments):
+                if awaitable := begun or self._call():
+                    self._returned(await awaitable)
+        except BaseException as error:
+            self._raised(error)
+
+    def _instrumented(self, instruments: Sequence[Instrument]) -> ExitStack:
+        with ExitStack() as stack:
+            for instrument in instruments:
+                stack.enter_context(instrument(self.context))
+            return stack.pop_all()
+
+    def _call(self) -> Awaitable[Any] | None:
+        move, code, context = self.move, self.code, self.context
+        if move.step.filtered and move.item is None and code.when and not code.when(context):
+            self.outcome = Filtered()
+        elif move.action is Action.LIST_ITEMS and code.for_each:
+            items = code.for_each(context)
+            if isinstance(items, str | bytes | dict):
+                raise TypeError(f"for_each returned a {type(items).__name__}. Return a list of the items.")
+            items = list(items)
+            self.outcome = Listed(encode(items, "items"), len(items))
+        else:
+            value = code.function(context)
+            if type(value) is not dict and value is not None and inspect.isawaitable(value):
+                return value
+            self._returned(value)
+        return None
+
+    def _returned(self, value: Any) -> None:
+        goto = None
+        if type(value) is Goto:
+            goto, value = str(value.step), value.output
+        if self.move.step.background:
+            if not self.abandoned:
+                self.run.in_memory[self.move.step.name] = value
+            self.outcome = Succeeded(None, goto)
+            return
+        typed = self.code.output_type
+        output = encode(value, "output", typed=typed is not None)
+        if typed is not None:
+            typed.validate_json(output)  # Fail here, not in the later step that reads it.
+        self.outcome = Succeeded(output, goto)
+
+    def _raised(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+            self.interruption = error
+        else:
+            self.outcome = failure_of(error, self._hooks.classifiers)

@@ -1,0 +1,132 @@
+"""One bounded round of a worker: record what its steps reported, sweep, claim, and start the next steps."""
+
+import logging
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..domain import attempts
+from ..domain.errors import StoreUnavailable
+from ..domain.outcomes import Outcome, Report
+from .assignments import Assignment
+from .batch import Batch
+from .claims import Claimant, Claims, claim_due
+from .codebook import Codebook
+from .context import Run
+from .inbox import absorb_inbox
+from .presence import Presence
+from .runner import Runner
+from .sweeper import Sweeper
+from .writer import Job, Writer
+
+log = logging.getLogger("rerun_ledger")
+
+SWEEP_SECONDS = 1.0
+"""Added to a lease before a lost attempt is recovered. Lower takes the write lock more often when idle."""
+
+INBOX_SECONDS = 0.05
+"""How long a busy worker leaves the inbox alone. An idle one looks whenever it wakes."""
+
+
+class TickReport(NamedTuple):
+    more: bool  # Another tick would find work at once.
+    at_rest: bool  # Nothing is running, here or elsewhere, and nothing is due. Known only if asked for.
+
+
+class Ticker:
+    def __init__(self, writer: Writer, presence: Presence, runner: Runner, codebook: Codebook) -> None:
+        self._writer, self._presence, self._runner, self._codebook = writer, presence, runner, codebook
+        self._sweeper = Sweeper(presence)
+        self.foreign_lanes: set[str] = set()
+        self.sweep_at = self._inbox_at = 0.0
+        self._announced = False
+
+    def begin(self) -> None:
+        self._presence.working, self._announced, self.sweep_at = True, False, 0.0
+        self._presence.enter()
+
+    def tick(self, capacity: int, stopping: bool = False, check_rest: bool = False) -> TickReport:
+        runner, me = self._runner, self._presence.id
+        runner.gather()
+        turns = runner.turns
+        stopping |= runner.interrupt is not None
+        reports = [Job(partial(_record_turn, run.assignment, outcome, stopping), me) for run, outcome in turns]
+        look: Job[Any] = Job(_claim_nothing if stopping else partial(self._look, reports, capacity, check_rest), me)
+        self._writer.run([*reports, look])
+        runner.turns, moves = [], []
+        for turn, job in zip(turns, reports, strict=True):
+            if isinstance(job.error, StoreUnavailable):
+                runner.turns.append(turn)
+                continue
+            if job.error is not None:
+                log.error("Could not record a step of %r.", turn[0].assignment.execution_id, exc_info=job.error)
+            moves.append((turn[0], None if job.error else job.value))
+        if look.error is not None:
+            self.sweep_at = 0.0  # The sweep finds claims that may have landed all the same.
+            runner.carry_on(moves)
+            raise look.error
+        claims, running_elsewhere = look.value
+        claimed: list[tuple[Run | None, Assignment | None]] = [(None, each) for each in claims.assignments]
+        runner.carry_on([*moves, *claimed])
+        self.foreign_lanes.update(claims.foreign_lanes)
+        self._announced = True
+        more = claims.more or bool(runner.turns)
+        blocked = not runner.shunned.keys() >= claims.skipped_ids
+        return TickReport(more, running_elsewhere == 0 and not (more or blocked or runner.runs or claims.no_room))
+
+    def end(self) -> None:
+        self._presence.working = False
+        self._runner.forget_runs()
+
+        def command(batch: Batch) -> None:
+            self._sweeper.sweep(batch, held_here=())
+            self._presence.renew(batch)
+
+        self._writer.submit(command, self._presence.id)
+
+    def _look(
+        self, reports: list[Job[Assignment | None]], capacity: int, check_rest: bool, batch: Batch
+    ) -> tuple[Claims, int | None]:
+        runner, presence, clock = self._runner, self._presence, time.monotonic()
+        ended = [run for (run, _), job in zip(runner.turns, reports, strict=True) if job.error or not job.value]
+        idle = len(ended) == len(runner.runs)
+        if not self._announced or presence.is_stale(batch.now):
+            presence.renew(batch)
+            if not presence.shaken:
+                presence.take_back_flows(batch)
+        running_elsewhere = None
+        if clock >= self.sweep_at or (check_rest and idle):
+            if clock >= self.sweep_at or not reports:
+                self.foreign_lanes.clear()
+            self.sweep_at = clock + min(SWEEP_SECONDS, presence.lease.total_seconds() / 4)
+            running_elsewhere = self._sweeper.sweep(batch, runner.runs)
+        more = False
+        if clock >= self._inbox_at or not reports or running_elsewhere is not None:
+            self._inbox_at = clock + INBOX_SECONDS
+            more = absorb_inbox(batch)
+        claimant = Claimant(
+            room=capacity - runner.load + len(ended),
+            has_code=self._codebook.has_all,
+            skip_lanes=self.foreign_lanes,
+            skip_ids=runner.unclaimable(ended),
+            may_run_apart=runner.running_apart.issubset(ended),
+        )
+        claims = claim_due(batch, claimant)
+        claims.more |= more
+        return claims, running_elsewhere
+
+
+def _claim_nothing(batch: Batch) -> tuple[Claims, None]:
+    return Claims(), None
+
+
+def _record_turn(assignment: Assignment, outcome: Outcome | None, stopping: bool, batch: Batch) -> Assignment | None:
+    execution, flow = batch.execution(assignment.execution_id), batch.flow(assignment.flow)
+    if outcome is not None:
+        move = assignment.move
+        report = Report(assignment.claim, move.step.name, move.visit, move.item, outcome)
+        next_move = attempts.report(batch, execution, flow, report)
+        if not stopping:
+            return Assignment.of(execution, flow, next_move)
+    attempts.hand_back(batch, execution, flow, assignment.claim)
+    return None
