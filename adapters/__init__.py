@@ -1,0 +1,1 @@
+"""Everything that meets the outside: databases, the command line, the web, other engines."""

@@ -1,0 +1,15 @@
+"""The `Ledger`: one object that wires the parts. Each file here holds one group of its methods."""
+
+from .auditing import Auditing
+from .bulk import Bulk
+from .embedding import Embedding
+from .flows import Flows
+from .starting import Starting
+from .working import Working
+
+
+class Ledger(Flows, Starting, Working, Bulk, Auditing, Embedding):
+    """Runs flows, reruns their failures by policy, and says why.
+
+    Safe to share between threads, to open before a fork, and to call from a step.
+    """

@@ -1,0 +1,7 @@
+"""Questioning and checking the history."""
+
+from .reading import Reading
+
+
+class Auditing(Reading):
+    pass

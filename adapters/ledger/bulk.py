@@ -1,0 +1,8 @@
+"""Acting on many executions at once."""
+
+from .operating import Operating
+from .reading import Reading
+
+
+class Bulk(Operating, Reading):
+    pass

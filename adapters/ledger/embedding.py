@@ -1,0 +1,7 @@
+"""Living inside a host service."""
+
+from .reading import Reading
+
+
+class Embedding(Reading):
+    pass

@@ -1,0 +1,107 @@
+"""Starting executions."""
+
+import secrets
+import time
+from base64 import b32hexencode
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from ...domain import requests
+from ...domain.errors import InvalidArgument
+from ...domain.names import checked_labels, checked_name
+from ...domain.values import encode
+from ...scheduler.batch import Batch
+from ..sql.inbox import post_to_inbox
+from .core import Core
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+MAX_BATCH_EXECUTIONS = 100_000
+"""A batch is one transaction, and holds up every other writer while it is written."""
+
+DEFAULT_STARTER = "app"
+
+
+class Starting(Core):
+    def start(
+        self,
+        flow_name: str,
+        input: Any = None,
+        id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        *,
+        by: str = DEFAULT_STARTER,
+        within: "sa.Connection | Session | None" = None,
+    ) -> str:
+        """Returns the execution's id once it is durable. It needs none of the flow's code.
+
+        The same id with the same input does nothing; with another input it is a `Conflict`.
+        `within` is the host's own transaction, on the ledger's database: the start then commits or rolls
+        back with it.
+        """
+        starts = [(_new_ids(1)[0] if id is None else checked_name(id, "An id"), encode(input, "input"))]
+        self._start(flow_name, starts, id is None, labels, by, within)
+        return starts[0][0]
+
+    def start_many(
+        self,
+        flow_name: str,
+        inputs: Iterable[Any],
+        ids: Iterable[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        *,
+        by: str = DEFAULT_STARTER,
+        within: "sa.Connection | Session | None" = None,
+    ) -> list[str]:
+        """Starts all of them in one commit, or none."""
+        for given in (inputs, ids):
+            if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable | None):
+                raise InvalidArgument(f"inputs and ids must be lists, got a {type(given).__name__}.")
+        payloads = []
+        for index, input in enumerate(inputs or ()):
+            if index == MAX_BATCH_EXECUTIONS:
+                raise InvalidArgument(f"A batch is at most {MAX_BATCH_EXECUTIONS:,} inputs. Send smaller batches.")
+            payloads.append(encode(input, f"inputs[{index}]"))
+        chosen = _new_ids(len(payloads)) if ids is None else [checked_name(id, "An id") for id in ids]
+        if len(chosen) != len(payloads):
+            raise InvalidArgument(f"There are {len(payloads)} inputs and {len(chosen)} ids. Give one id for each.")
+        self._start(flow_name, list(zip(chosen, payloads, strict=True)), ids is None, labels, by, within)
+        return chosen
+
+    def _start(
+        self,
+        flow_name: str,
+        starts: list[tuple[str, bytes]],
+        ids_are_new: bool,
+        labels: Mapping[str, str] | None,
+        by: str,
+        within: "sa.Connection | Session | None",
+    ) -> None:
+        checked_name(flow_name, "A flow's name")
+        own_labels = checked_labels(labels)
+        requests.check_batch_size(sum(len(input) for _, input in starts), self.max_batch_bytes, "the ledger")
+        if within is not None:
+            connection = within if isinstance(within, sa.Connection) else within.connection()
+            post_to_inbox(self._store, connection, flow_name, starts, own_labels, checked_name(by, "by"))
+            return
+
+        def command(batch: Batch) -> None:
+            if ids_are_new:
+                batch.expect_new(id for id, _ in starts)
+            else:
+                batch.preload(id for id, _ in starts)
+            requests.start(batch, batch.flow(flow_name), starts, own_labels)
+
+        self._write(command, by)
+
+
+def _new_ids(count: int) -> list[str]:
+    """The second, 48 random bits, and a count within the batch. So the log's index grows near its end."""
+    stem = b32hexencode(int(time.time()).to_bytes(4) + secrets.token_bytes(6)).decode().lower()
+    if count == 1:
+        return [stem]
+    width = len(str(count - 1))
+    return [f"{stem}-{index:0{width}}" for index in range(count)]

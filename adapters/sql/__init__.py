@@ -1,0 +1,1 @@
+"""The store, on SQLAlchemy Core. Only `sqlite` and `postgres` differ between the two databases."""

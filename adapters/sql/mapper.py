@@ -1,0 +1,87 @@
+"""Events to rows and back: fixed names from a closed table, orjson, and payloads sealed outside the hash."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import orjson
+from eventsourcing.persistence import Mapper, Notification, StoredEvent, Transcoder
+from pydantic_core import to_jsonable_python
+
+from ...domain.chain import SALT_BYTES, payload_digest
+from ...domain.errors import DamagedLog
+from ...domain.events import EVENTS, Recorded
+
+
+@dataclass(frozen=True)
+class LogRow(Notification):
+    """A whole row of the log. `id` is its position, and `payload` is the salt followed by the data."""
+
+    hash: bytes = b""
+    payload: bytes | None = None
+
+
+class OrjsonTranscoder(Transcoder):
+    def encode(self, obj: Any) -> bytes:
+        return orjson.dumps(obj, default=to_jsonable_python, option=orjson.OPT_UTC_Z)
+
+    def decode(self, data: bytes) -> Any:
+        return orjson.loads(data)
+
+
+Sealed = tuple[str, int, str, bytes, bytes | None]
+"""Stream, version, name, state and salted payload: a row before it has a place in the chain."""
+
+
+class LedgerMapper(Mapper[str]):
+    def __init__(self) -> None:
+        super().__init__(OrjsonTranscoder())
+
+    def to_stored_event(self, domain_event: Any) -> LogRow:
+        stream, version, name, state, payload = self.seal([domain_event])[0]
+        return LogRow(stream, version, name, state, domain_event.position, payload=payload)
+
+    def to_domain_event(self, stored_event: StoredEvent) -> Any:
+        row = stored_event
+        assert isinstance(row, LogRow)
+        return self.unseal(row.id, str(row.originator_id), row.originator_version, row.topic, row.state, row.payload)
+
+    def seal(self, records: Sequence[Recorded]) -> list[Sealed]:
+        encode, salts, used = self.transcoder.encode, os.urandom(SALT_BYTES * len(records)), 0
+        sealed = []
+        for stream, version, _, at, by, event, payload in records:
+            state = {"v": event.schema_version, "at": at, "by": by}
+            for name, value in event.__dict__.items():
+                if value is not None:
+                    state[name] = value
+            if payload is not None:
+                payload = salts[used : (used := used + SALT_BYTES)] + payload
+                state["payload"] = payload_digest(payload)
+            sealed.append((stream, version, type(event).__name__, encode(state), payload))
+        return sealed
+
+    def unseal(
+        self, position: int, stream: str, version: int, name: str, state: bytes, payload: bytes | None
+    ) -> Recorded:
+        try:
+            fields, kind = self.transcoder.decode(state), EVENTS[name]
+            if fields.pop("v") != kind.schema_version:
+                raise ValueError("its schema version is unknown")
+            at, by = datetime.fromisoformat(fields.pop("at")), fields.pop("by")
+            if at.tzinfo is None or type(by) is not str:
+                raise ValueError("its time or its actor is malformed")
+            fields.pop("payload", None)
+            event = kind.__pydantic_validator__.validate_python(fields)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise DamagedLog(
+                f"The event at position {position} ({name[:60]!r}) cannot be read. It is damaged, or comes from "
+                "a newer release: upgrade rerun-ledger, or run `rerun-ledger verify`."
+            ) from error
+        return Recorded(stream, version, position, at, by, event, payload and payload[SALT_BYTES:])
+
+    def unseal_rows(self, rows: Iterable[Sequence[Any]]) -> list[Recorded]:
+        """From rows of `Recorder.columns`."""
+        unseal = self.unseal
+        return [unseal(*row) for row in rows]

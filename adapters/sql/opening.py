@@ -1,0 +1,94 @@
+"""From a URL or an Engine to a database that holds a ledger of a format this release knows."""
+
+import secrets
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from ...domain.errors import InvalidArgument, MissingExtra, NotALedger
+from .database import Database
+from .schema import FORMAT
+from .sqlite import Sqlite
+
+_URL_FORMS = "Expected sqlite:///ledger.db or postgresql://user:password@host/database"
+
+
+def open_database(source: str | sa.URL | sa.Engine, schema: str | None, read_only: bool, create: bool) -> Database:
+    """Only with `create`, and never when `read_only`, is a missing ledger made."""
+    create = create and not read_only
+    database = connect_to(source, schema, read_only, create)
+    try:
+        if create and not database.has_ledger():
+            create_ledger(database, shared=isinstance(source, sa.Engine))
+        _check_format(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def connect_to(source: str | sa.URL | sa.Engine, schema: str | None, read_only: bool, may_create: bool) -> Database:
+    url = source.url if isinstance(source, sa.Engine) else _parse(source)
+    backend = url.drivername.partition("+")[0]
+    if backend == "sqlite":
+        if schema:
+            raise InvalidArgument("SQLite has no schemas. Leave schema out, or use a file of its own.")
+        if url.database in (None, "", ":memory:") or "uri" in url.query:
+            raise InvalidArgument("A ledger must be durable, so SQLite needs a plain path: sqlite:///ledger.db.")
+        return Sqlite(Path(url.database).expanduser().resolve(), read_only, may_create)
+    if backend not in ("postgresql", "postgres"):
+        raise InvalidArgument(f"The ledger does not run on {backend!r}. {_URL_FORMS}.")
+    try:
+        from .postgres import Postgres
+    except ImportError as error:
+        raise MissingExtra.named("postgres", "PostgreSQL") from error
+    schema = schema or next(iter(url.normalized_query.get("schema", ())), None)
+    if schema and not (schema.isascii() and schema.isidentifier() and len(schema) < 64):
+        raise InvalidArgument(f"A schema's name must be up to 63 letters, digits and underscores, got {schema!r}.")
+    port = f":{url.port}" if url.port else ""
+    where = f"postgresql://{url.host or ''}{port}/{url.database or ''}" + (f"?schema={schema}" if schema else "")
+    if isinstance(source, sa.Engine) and source.driver == "psycopg" and not source.dialect.is_async:
+        return Postgres(source, schema, where, read_only)
+    return Postgres(url.difference_update_query(["schema"]), schema, where, read_only)
+
+
+def _parse(source: str | sa.URL) -> sa.URL:
+    """A URL that cannot be read may hold a password anywhere, so no message repeats it."""
+    try:
+        url = sa.make_url(source)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is None:
+        raise InvalidArgument(f"That is not a database URL. {_URL_FORMS}.")
+    if not url.drivername.startswith("sqlite") and "@" in f"{url.host}{url.database}":
+        raise InvalidArgument("The database URL has a stray '@'. In a password, write it as %40.")
+    return url
+
+
+def create_ledger(database: Database, shared: bool, ledger_id: str | None = None) -> None:
+    """Under the write lock, so any number of processes can start at once."""
+    database.prepare_for_ledger(shared)
+    meta = database.tables.meta
+    with database.locked(creating=True) as locked:
+        database.tables.metadata.create_all(locked.connection)
+        if locked.connection.execute(meta.select()).first() is None:
+            formats = {"format": FORMAT, "oldest_reader": FORMAT, "oldest_writer": FORMAT}
+            row = {"ledger_id": ledger_id or secrets.token_hex(16), "scrubs": 0, **formats}
+            locked.connection.execute(meta.insert(), row)
+        database.commit(locked)
+
+
+def _check_format(database: Database) -> None:
+    meta = database.tables.meta
+    query = sa.select(meta.c.ledger_id, meta.c.oldest_reader, meta.c.oldest_writer)
+    rows = database.rows(query) if database.has_ledger() else ()
+    if not rows:
+        raise NotALedger(
+            f"There is no ledger at {database.where}. Check the URL, or create one with `rerun-ledger migrate`."
+        )
+    database.ledger_id, oldest_reader, oldest_writer = rows[0]
+    upgrade = f"and this release knows format {FORMAT}. Upgrade rerun-ledger."
+    if oldest_reader > FORMAT:
+        raise NotALedger(f"Reading {database.where} takes format {oldest_reader}, {upgrade}")
+    if oldest_writer > FORMAT:
+        database.refusal_to_write = f"Writing to {database.where} takes format {oldest_writer}, {upgrade}"

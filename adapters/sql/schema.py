@@ -1,0 +1,143 @@
+"""The tables. `meta`, `events` and `inbox` are the ledger; every other can be dropped and remade."""
+
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+FORMAT = 1
+"""The stored format that this release reads and writes."""
+
+PREFIX = "rerun_"
+
+# On SQLite only INTEGER makes a primary key the row id. "C" compares bytes, as SQLite does.
+_Number = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+class Tables:
+    """Columns are in the order of the row tuples that the scheduler and the projections use."""
+
+    def __init__(self, schema: str | None) -> None:
+        self.metadata = sa.MetaData(schema=schema)
+        self.meta = self._table(
+            "meta",
+            _key("ledger_id", _Text),
+            *_required(format=_Number, oldest_reader=_Number, oldest_writer=_Number, scrubs=_Number),
+        )
+        self.events = self._table(
+            "events",
+            _key("position", _Number),
+            *_required(stream=_Text, version=_Number, name=_Text, state=sa.LargeBinary, hash=sa.LargeBinary),
+            *_optional(payload=sa.LargeBinary),
+        )
+        _index(self.events, "stream", "version", unique=True)
+        self.inbox = self._table(
+            "inbox",
+            _key("id", _Text),
+            *_required(flow=_Text, input=sa.LargeBinary),
+            *_optional(labels=_Text),
+            *_required(actor=_Text, at=_Number),
+        )
+        _index(self.inbox, "at")
+        self._add_projections()
+        self._add_scheduling_state()
+
+    def _add_projections(self) -> None:
+        self.executions = self._table(
+            "executions",
+            _key("position", _Number),
+            *_required(id=_Text, flow=_Text, status=_Text, started_at=_Number, changed_at=_Number, attempts=_Number),
+            *_optional(labels=_Text, rested_at=_Number, next_rerun_at=_Number, rerun=_Number, reruns=_Number),
+            *_optional(reason=_Text, step=_Text, error=_Text, error_status=_Number),
+            *_optional(line=_Text, kind=_Text, worker=_Text),
+        )
+        _index(self.executions, "status", "position")
+        _index(self.executions, "flow", "status", "position")
+        _index(self.executions, "started_at")
+        _index(self.executions, "next_rerun_at", "position", where="next_rerun_at IS NOT NULL")
+        _index(self.executions, "error", "position", where="error IS NOT NULL")
+        _index(self.executions, "flow", "rested_at", where="rested_at IS NOT NULL")
+        self.labels = self._table("labels", _key("label", _Text), _key("position", _Number), clustered=True)
+        self.due = self._table(
+            "due", _key("position", _Number), *_required(id=_Text, lane=_Text, hold=_Text, due_at=_Number)
+        )
+        _index(self.due, "lane", "hold", "due_at", "position")
+        self.tallies = self._table(
+            "tallies",
+            *(_key(name, _Text) for name in ("flow", "status", "step", "error")),
+            _key("error_status", _Number),
+            *_required(executions=_Number),
+            clustered=True,
+        )
+        self.activity = self._table(
+            "activity",
+            _key("hour", _Number),
+            _key("outcome", _Text),
+            *_required(attempts=_Number),
+            clustered=True,
+        )
+
+    def _add_scheduling_state(self) -> None:
+        self.lanes = self._table(
+            "lanes",
+            _key("key", _Text),
+            *_required(flow=_Text, look_at=_Number, turn=_Number, line=_Text, cursor=_Number),
+            clustered=True,
+        )
+        _index(self.lanes, "look_at", "turn")
+        _index(self.lanes, "flow")
+        _index(self.lanes, "line", where="line <> ''")
+        self.gauges = self._table(
+            "gauges",
+            _key("flow", _Text),
+            *_required(failures=_Number),
+            *_optional(next_at=_Number),
+            clustered=True,
+        )
+        self.workers = self._table(
+            "workers",
+            _key("id", _Text),
+            *_required(place=_Text, working=sa.Boolean, expires_at=_Number, lease=_Number, beats=_Number),
+            clustered=True,
+        )
+        self.holdings = self._table(
+            "holdings",
+            _key("worker", _Text),
+            _key("flow", _Text),
+            *_required(origin=_Number, signatures=_Text),
+            clustered=True,
+        )
+        _index(self.holdings, "flow")
+
+    def _table(self, name: str, *columns: sa.Column[Any], clustered: bool = False) -> sa.Table:
+        return sa.Table(PREFIX + name, self.metadata, *columns, sqlite_with_rowid=not clustered)
+
+
+@cache
+def tables_in(schema: str | None) -> Tables:
+    return Tables(schema)
+
+
+def _key(name: str, type: Any) -> sa.Column[Any]:
+    return sa.Column(name, type, primary_key=True, autoincrement=False)
+
+
+def _required(**types: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, type, nullable=False) for name, type in types.items()]
+
+
+def _optional(**types: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, type) for name, type in types.items()]
+
+
+def _index(table: sa.Table, *columns: str, unique: bool = False, where: str | None = None) -> None:
+    partial = None if where is None else sa.text(where)
+    name = f"{table.name}_by_{'_'.join(column for column in columns if column != 'position')}"
+    sa.Index(
+        name,
+        *(table.c[column] for column in columns),
+        unique=unique,
+        sqlite_where=partial,
+        postgresql_where=partial,
+    )

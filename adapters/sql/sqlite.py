@@ -1,0 +1,262 @@
+"""SQLite: a WAL file that syncs every commit, shared safely by threads, processes and forks."""
+
+import logging
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+import sqlalchemy as sa
+
+from ...domain.errors import NotALedger, StoreUnavailable
+from ...scheduler.store import Head
+from .database import EMPTY, LOCK_WAIT_SECONDS, Database, Insert, Locked, Rows, T
+from .schema import tables_in
+
+log = logging.getLogger("rerun_ledger")
+
+WAL_BYTES = 16 * 1024 * 1024
+"""The log is checkpointed past this size. Lower copies hot pages more often; higher slows reads."""
+
+_BUSY_SECONDS = 0.01  # SQLite backs off to 100 ms, and would seldom find a busy worker's gaps; we ask again.
+_ROWS_PER_STATEMENT = 256
+_SETTINGS = (
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "secure_delete = ON",
+    "wal_autocheckpoint = 0",
+    f"journal_size_limit = {WAL_BYTES}",
+    "cache_size = -16000",
+    "temp_store = MEMORY",
+)
+
+
+class Sqlite(Database):
+    poll_interval = 0.05
+
+    def __init__(self, path: Path, read_only: bool, may_create: bool) -> None:
+        self._path, self._wal = path, f"{path}-wal"
+        self._uri = f"{path.as_uri()}?mode={'ro' if read_only else 'rwc' if may_create else 'rw'}"
+        if read_only and not os.access(path.parent, os.W_OK) and not os.path.exists(self._wal):
+            self._uri += "&immutable=1"  # Reading a WAL database otherwise needs to create files beside it.
+        engine = sa.create_engine(
+            "sqlite://",
+            creator=lambda: self.patiently(self._open),
+            poolclass=sa.QueuePool,
+            pool_use_lifo=True,
+            max_overflow=-1,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+        )
+        super().__init__(engine, tables_in(None), str(path), read_only)
+        self._head_query = f"SELECT position, hash FROM {self.tables.events.name} ORDER BY position DESC LIMIT 1"
+        _forks.watch(self)
+
+    def _open(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._uri, uri=True, timeout=_BUSY_SECONDS, check_same_thread=False, cached_statements=256
+        )
+        try:
+            for setting in _SETTINGS:
+                connection.execute(f"PRAGMA {setting}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        with _forks, super().connect() as connection:
+            yield connection
+
+    def patiently(self, action: Callable[[], T]) -> T:
+        give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            try:
+                return action()
+            except (sa.exc.OperationalError, sqlite3.OperationalError) as error:
+                if _code(getattr(error, "orig", error)) != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
+                    raise
+                time.sleep(0.0005)
+
+    def explain(self, error: BaseException, disconnected: bool) -> Exception:
+        code, path = _code(error), self._path
+        if code == sqlite3.SQLITE_NOTADB:
+            return NotALedger(f"{path} is not a ledger, nor any SQLite database. Check the path.")
+        if code == sqlite3.SQLITE_CANTOPEN and not path.parent.is_dir():
+            return StoreUnavailable(f"Cannot open {path}: the folder {path.parent} does not exist. Create it.")
+        permissions = "Check that it is a file, and that you may write to it and to its folder."
+        way_out = {
+            sqlite3.SQLITE_BUSY: f"Another process has held its write lock for {LOCK_WAIT_SECONDS:g} s and may be "
+            "frozen. End that process; SQLite's lock cannot be broken.",
+            sqlite3.SQLITE_FULL: "Free some disk space; nothing was half-written.",
+            sqlite3.SQLITE_CANTOPEN: permissions,
+            sqlite3.SQLITE_READONLY: permissions,
+            sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
+        }.get(code, "Nothing was half-written.")
+        return StoreUnavailable(f"Cannot use {path}: {error}. {way_out}")
+
+    def has_ledger(self) -> bool:
+        return self._path.exists() and self.tables.meta.name in self._table_names()
+
+    def _table_names(self) -> list[str]:
+        return [name for (name,) in self.rows(sa.text("SELECT name FROM sqlite_master WHERE type = 'table'"))]
+
+    def prepare_for_ledger(self, shared: bool) -> None:
+        names = self._table_names()
+        if names and not shared and self.tables.meta.name not in names:
+            raise NotALedger(
+                f"{self._path} is a database, but not a ledger. Check the path; or, to add a ledger to it, "
+                "pass its Engine or run `rerun-ledger migrate`."
+            )
+        with self.connect() as connection:
+            self.patiently(lambda: connection.exec_driver_sql("PRAGMA journal_mode = WAL").all())
+
+    def lock(self, connection: sa.Connection, creating: bool) -> Locked:
+        self.patiently(lambda: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+        head = None if creating else connection.exec_driver_sql(self._head_query).first()
+        return Locked(connection, Head(*head) if head else EMPTY)
+
+    def commit(self, locked: Locked, wake_workers: bool = False) -> None:
+        locked.connection.exec_driver_sql("COMMIT")
+        if self._wal_size() > WAL_BYTES:
+            try:
+                self._checkpoint(locked.connection)
+            except (sa.exc.DBAPIError, StoreUnavailable) as error:
+                log.warning("Could not checkpoint %s; the commit stands. %s", self._path, error)
+
+    def _wal_size(self) -> int:
+        try:
+            return os.stat(self._wal).st_size
+        except FileNotFoundError:
+            return 0
+
+    def _checkpoint(self, connection: sa.Connection) -> None:
+        """Checkpoints only while holding the write lock.
+
+        SQLite before 3.51.3 can corrupt a database when one connection writes while another
+        checkpoints (the "WAL-reset bug"). With automatic checkpoints off, this rules it out.
+        """
+        self.patiently(lambda: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+        try:
+            with self.connect() as other:
+                other.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
+        finally:
+            connection.exec_driver_sql("ROLLBACK")
+
+    def scrub(self, patience: float) -> bool:
+        """After a whole checkpoint, the next write starts the WAL afresh and cuts off its old pages."""
+        give_up_at, meta = time.monotonic() + patience, self.tables.meta
+        with self.connect() as connection:
+            one_page = connection.exec_driver_sql("PRAGMA page_size").scalar_one() + 56
+            connection.exec_driver_sql("PRAGMA journal_size_limit = 0").all()
+            try:
+                while True:
+                    self._checkpoint(connection)
+                    self.patiently(lambda: connection.execute(meta.update().values(scrubs=meta.c.scrubs + 1)))
+                    if self._wal_size() <= one_page:
+                        return True
+                    if time.monotonic() >= give_up_at:
+                        return False
+                    time.sleep(0.01)
+            finally:
+                connection.exec_driver_sql(f"PRAGMA journal_size_limit = {WAL_BYTES}").all()
+
+    def prepare_host(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("PRAGMA wal_autocheckpoint = 0").all()
+        connection.exec_driver_sql("PRAGMA secure_delete = ON").all()
+
+    def begin_snapshot(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+        self.patiently(lambda: connection.exec_driver_sql(self._head_query).all())
+
+    def insert(self, connection: sa.Connection, insert: Insert, rows: Rows) -> None:
+        """Many rows a statement: `executemany` lets go of the GIL at every row, and a busy host takes it."""
+        done = 0
+        while left := len(rows) - done:
+            count = left if left < 8 else min(1 << left.bit_length() - 1, _ROWS_PER_STATEMENT)
+            values = tuple(chain.from_iterable(rows[done : done + count]))
+            connection.exec_driver_sql(_insert_sql(insert.table, insert.on_conflict, count), values)
+            done += count
+
+    def among(self, column: sa.ColumnElement[Any], parameter: str) -> sa.ColumnElement[bool]:
+        return column.in_(sa.select(sa.column("value")).select_from(sa.func.json_each(sa.bindparam(parameter))))
+
+    def lane_heads(self) -> sa.Executable:
+        due = self.tables.due.name
+        return sa.text(
+            f"SELECT due.* FROM json_each(:keys) AS lanes CROSS JOIN {due} AS due WHERE due.position IN "
+            f"(SELECT position FROM {due} WHERE lane = lanes.value ORDER BY hold, due_at, position LIMIT :limit) "
+            "ORDER BY due.hold, due.due_at, due.position"
+        )
+
+
+@lru_cache(maxsize=512)
+def _insert_sql(table: sa.Table, on_conflict: str, count: int) -> str:
+    row = f"({','.join('?' * len(table.columns))})"
+    # OR FAIL spares the statement journal; after a failure the whole transaction is rolled back anyway.
+    return f"INSERT OR FAIL INTO {table.name} VALUES {','.join([row] * count)} {on_conflict}"
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+class _ForkGate:
+    """Closes every connection before a fork.
+
+    A child that inherits one believes that it holds the parent's file locks, and can lose commits.
+    """
+
+    def __init__(self) -> None:
+        self._databases: WeakSet[Sqlite] = WeakSet()
+        self._lock = threading.Lock()
+        self._quiet = threading.Condition(self._lock)
+        self._in_use = self._forking = 0
+        self._registered = False
+
+    def watch(self, database: Sqlite) -> None:
+        with self._lock:
+            self._databases.add(database)
+            if not self._registered and hasattr(os, "register_at_fork"):
+                os.register_at_fork(before=self._shut, after_in_parent=self._reopen, after_in_child=self._reset)
+            self._registered = True
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._forking and not self._in_use:
+                self._quiet.wait_for(lambda: not self._forking)
+            self._in_use += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._in_use -= 1
+            if self._forking:
+                self._quiet.notify_all()
+
+    def _shut(self) -> None:
+        self._lock.acquire()
+        self._forking += 1
+        self._quiet.wait_for(lambda: not self._in_use, LOCK_WAIT_SECONDS)
+        for database in self._databases:
+            database.engine.dispose()
+
+    def _reopen(self) -> None:
+        self._forking -= 1
+        self._quiet.notify_all()
+        self._lock.release()
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._quiet = threading.Condition(self._lock)
+        self._in_use = self._forking = 0
+
+
+_forks = _ForkGate()

@@ -1,0 +1,93 @@
+"""Throw-away PostgreSQL and Redis servers on loopback, from the programs on this machine."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(check, seconds=60):
+    """For what another process does, where there is no signal to wait on. Returns the first true result."""
+    give_up_at = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < give_up_at, f"still not so after {seconds} s"
+        time.sleep(0.01)
+    return result
+
+
+def postgres_programs():
+    on_path = [Path(found).resolve() for found in [shutil.which("pg_ctl")] if found]
+    packaged = sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), reverse=True)
+    return next((pg_ctl.parent for pg_ctl in on_path + packaged), None)
+
+
+class Postgres:
+    """A server with the default settings, so every commit is synced."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        self.folder = tempfile.mkdtemp(prefix="rerun-ledger-pg-")
+        self._user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
+
+    def __enter__(self):
+        if self._user:
+            os.chown(self.folder, self._user.pw_uid, self._user.pw_gid)
+        self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c max_connections=300"
+        self._run("pg_ctl", "start", "--wait", "--log", f"{self.folder}/log", "-o", options)
+
+    def stop(self):
+        """As a crash would: no shutdown checkpoint, and no goodbye to clients."""
+        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def new_ledger_url(self):
+        return f"{self.url}?schema=ledger_{uuid.uuid4().hex[:12]}"
+
+    def _run(self, program, *arguments):
+        user = {"user": self._user.pw_uid, "group": self._user.pw_gid} if self._user else {}
+        command = [postgres_programs() / program, "-D", self.folder, *arguments]
+        subprocess.run(command, check=True, cwd=self.folder, stdout=subprocess.DEVNULL, **user)
+
+
+class Redis:
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def __enter__(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._process = subprocess.Popen(command, cwd=tempfile.gettempdir(), stdout=subprocess.DEVNULL)
+        eventually(self._answers)
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        self._process.wait()
+
+    def _answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
