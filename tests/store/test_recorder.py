@@ -3,6 +3,7 @@
 from uuid import uuid4
 
 import pytest
+from eventsourcing.persistence import StoredEvent
 from eventsourcing.tests import persistence
 
 from rerun_ledger.adapters.sql.opening import open_database
@@ -14,6 +15,10 @@ class WithoutPositions(Recorder):
 
     def insert_events(self, stored_events, **kwargs):
         super().insert_events(stored_events)
+
+    def select_events(self, *args, **kwargs):
+        rows = super().select_events(*args, **kwargs)
+        return [StoredEvent(row.originator_id, row.originator_version, row.topic, row.state) for row in rows]
 
 
 class OnDatabase:
