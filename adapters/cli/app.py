@@ -1,0 +1,44 @@
+"""The tree of commands."""
+
+from typing import Annotated, Any
+
+import typer
+
+from . import audit_commands, check_commands, serve_commands
+from .options import shared_options
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"rerun-ledger {version('rerun-ledger')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Runs flows, reruns their failures by policy, and says why. Try `rerun-ledger demo`."""
+
+
+def command_tree() -> Any:
+    app = typer.Typer(callback=_root, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+    policy = typer.Typer(help="Read, apply and check rerun policies.")
+    policy.add_typer(check_commands.commands)
+    app.add_typer(policy, name="policy")
+    for module in (audit_commands, serve_commands):
+        app.add_typer(module.commands)
+    holder = typer.Typer(add_completion=False)
+    holder.command()(shared_options)
+    root = typer.main.get_command(app)
+    _add_everywhere(root, typer.main.get_command(holder).params)
+    return root
+
+
+def _add_everywhere(command: Any, options: list[Any]) -> None:
+    command.params = [*command.params, *options]
+    for child in getattr(command, "commands", {}).values():
+        _add_everywhere(child, options)

@@ -1,0 +1,5 @@
+"""Commands that question and check the history."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`policy check`."""
+
+import typer
+
+commands = typer.Typer()
