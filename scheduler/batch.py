@@ -63,7 +63,7 @@ class Batch(Work):
         self._appended = 0
         self._executions: list[str] = []
         self._gauges: dict[str, Gauge] = {}
-        self._purges: list[Recorded] = []
+        self._erasures: list[tuple[str, int]] = []
 
     def record(self, aggregate: Aggregate, event: Event, payload: bytes | None = None) -> None:
         self.position += 1
@@ -78,7 +78,7 @@ class Batch(Work):
             self._aggregates[aggregate.stream] = aggregate
             self._executions.append(aggregate.stream)
             if type(event) is ExecutionPurged:
-                self._purges.append(recorded)
+                self.erase(aggregate, recorded.originator_version)
         else:
             aggregate.apply(recorded)
             self._aggregates[aggregate.stream] = aggregate
@@ -86,6 +86,10 @@ class Batch(Work):
         self.records.append(recorded)
         if not self.position % APPEND_EVERY:
             self._append()
+
+    def erase(self, aggregate: Aggregate, before_version: int) -> None:
+        """Erases the payloads of its earlier events, as the batch is finished."""
+        self._erasures.append((aggregate.stream, before_version))
 
     def preload(self, ids: Iterable[str]) -> None:
         """Loads many executions in one query."""
@@ -129,8 +133,8 @@ class Batch(Work):
     def finish(self) -> None:
         """Writes all that is left. The transaction is then ready to commit."""
         self._append()
-        for purge in self._purges:
-            self.transaction.log.erase(purge.originator_id, purge.originator_version)
+        for stream, before_version in self._erasures:
+            self.transaction.log.erase(stream, before_version)
         self.projector.write_all()
         self.transaction.lanes.save_gauges(
             [(flow, g.failures, to_micros(g.next_at) if g.next_at else None) for flow, g in self._gauges.items()]

@@ -130,6 +130,8 @@ class Transaction(Protocol):
 class Store(Protocol):
     ledger_id: str
     poll_interval: float
+    failures: tuple[type[Exception], ...]
+    """What a statement raises. `transaction` turns these into `StoreUnavailable` as they leave it."""
 
     def transaction(self) -> AbstractContextManager[Transaction]:
         """Rolls back unless committed."""

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from ..domain.errors import ConnectionLost, StoreUnavailable
+from ..domain.errors import ConnectionLost, InvalidArgument, NotAllowed
 from .batch import Batch, Memory
 from .store import Head, Store
 
@@ -40,7 +40,7 @@ class Job(Generic[T]):
 
 
 class _Spoiled(Exception):
-    """A command failed after recording events, so the batch must run again without it."""
+    """A command failed when it may have changed something, so the batch must run again without it."""
 
 
 class Writer:
@@ -121,8 +121,7 @@ class Writer:
         self._committed(batch)
         return None
 
-    @staticmethod
-    def _run_commands(batch: Batch, jobs: list[Job[Any]]) -> list[Job[Any]]:
+    def _run_commands(self, batch: Batch, jobs: list[Job[Any]]) -> list[Job[Any]]:
         ran = []
         for job in jobs:
             if job.done:
@@ -130,11 +129,11 @@ class Writer:
             position, batch.by = batch.position, job.by
             try:
                 job.value, job.error = job.command(batch), None
-            except StoreUnavailable:
+            except self._store.failures:
                 raise
             except Exception as error:
                 job.error = error
-                if batch.position != position:
+                if batch.position != position or not isinstance(error, (InvalidArgument, NotAllowed)):
                     job.done = True
                     raise _Spoiled from error
             ran.append(job)

@@ -5,10 +5,11 @@ from .bulk import Bulk
 from .embedding import Embedding
 from .flows import Flows
 from .starting import Starting
+from .watching import Watching
 from .working import Working
 
 
-class Ledger(Flows, Starting, Working, Bulk, Auditing, Embedding):
+class Ledger(Flows, Starting, Working, Bulk, Auditing, Embedding, Watching):
     """Runs flows, reruns their failures by policy, and says why.
 
     Safe to share between threads, to open before a fork, and to call from a step.

@@ -58,6 +58,7 @@ class Locked:
 
 class Database(ABC):
     poll_interval: float
+    failures: tuple[type[Exception], ...] = (sa.exc.DBAPIError, StoreUnavailable)
     ledger_id = ""
 
     def __init__(self, engine: sa.Engine, tables: Tables, where: str, read_only: bool) -> None:

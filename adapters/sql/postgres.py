@@ -41,6 +41,7 @@ _EVENT_TYPES = ("int8", "text", "int8", "text", "bytea", "bytea", "bytea")
 
 class Postgres(Database):
     poll_interval = 1.0
+    failures = (*Database.failures, psycopg.Error)
 
     def __init__(self, source: sa.URL | sa.Engine, schema: str | None, where: str, read_only: bool) -> None:
         self._borrowed = isinstance(source, sa.Engine)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from eventsourcing.persistence import ApplicationRecorder, IntegrityError, StoredEvent, Subscription
 
 from ...domain.chain import event_hash
+from ...domain.errors import StoreUnavailable
 from ...scheduler.store import Head
 from .database import EMPTY, Database, DuplicateKey, Insert, Locked
 from .mapper import LogRow, Sealed
@@ -23,6 +24,7 @@ class Recorder(ApplicationRecorder):
         self._database, self._events = database, database.tables.events
         self._insert = Insert(self._events)
         self._ledger_id = database.ledger_id.encode()
+        self._id_is_final = False
         c = self._events.c
         self.columns = c.position, c.stream, c.version, c.name, c.state, c.payload
         self._select = sa.select(c.stream, c.version, c.name, c.state, c.position, c.hash, c.payload)
@@ -32,6 +34,8 @@ class Recorder(ApplicationRecorder):
 
     def append(self, locked: Locked, events: Iterable[Sealed]) -> None:
         """Within the caller's transaction, whose head it moves."""
+        if not self._id_is_final:
+            self._check_ledger_id(locked)
         (position, hash), ledger_id, rows = locked.head, self._ledger_id, []
         for stream, version, name, state, payload in events:
             position += 1
@@ -39,6 +43,13 @@ class Recorder(ApplicationRecorder):
             rows.append((position, stream, version, name, state, hash, payload))
         self._database.insert(locked.connection, self._insert, rows)
         locked.head = Head(position, hash)
+
+    def _check_ledger_id(self, locked: Locked) -> None:
+        """An import gives an empty ledger the id of the history that it brings."""
+        database = self._database
+        if locked.connection.scalar(sa.select(database.tables.meta.c.ledger_id)) != database.ledger_id:
+            raise StoreUnavailable(f"A history was imported into {database.where} after it was opened. Open it again.")
+        self._id_is_final = locked.head.position > 0
 
     def head(self) -> Head:
         rows = self._database.rows(self._select_head)

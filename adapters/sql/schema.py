@@ -54,9 +54,11 @@ class Tables:
         )
         _index(self.executions, "status", "position")
         _index(self.executions, "flow", "status", "position")
-        _index(self.executions, "started_at")
+        _index(self.executions, "started_at", "position")
         _index(self.executions, "next_rerun_at", "position", where="next_rerun_at IS NOT NULL")
-        _index(self.executions, "error", "position", where="error IS NOT NULL")
+        c, failed = self.executions.c, sa.text("error IS NOT NULL")
+        cause = c.flow, c.status, c.step, c.error, sa.func.coalesce(c.error_status, sa.literal_column("0"))
+        sa.Index(f"{PREFIX}executions_by_cause", *cause, c.position, sqlite_where=failed, postgresql_where=failed)
         _index(self.executions, "flow", "rested_at", where="rested_at IS NOT NULL")
         self.labels = self._table("labels", _key("label", _Text), _key("position", _Number), clustered=True)
         self.due = self._table(

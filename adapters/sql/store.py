@@ -23,7 +23,7 @@ class SqlStore:
     def __init__(self, database: Database, clock: Clock | None) -> None:
         self.database, self._clock = database, clock
         self.ledger_id, self.poll_interval = database.ledger_id, database.poll_interval
-        self.listening = database.listening
+        self.listening, self.failures = database.listening, database.failures
         self.application = LedgerApplication(database)
 
     @cached_property
