@@ -1,0 +1,1 @@
+"""The files that people write for the ledger: policies, and batches of inputs."""

@@ -1,0 +1,115 @@
+"""A batch of inputs: JSON Lines, or one JSON array. Any fault names its line and refuses the whole batch."""
+
+import re
+import reprlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from ...domain.errors import InvalidArgument, nearest
+from ...domain.names import checked_name
+from ...domain.values import encode
+from ..ledger.core import DEFAULT_MAX_BATCH_BYTES
+from ..ledger.starting import MAX_BATCH_EXECUTIONS
+from .exact_json import parse_json, value_at
+from .text import read_text
+
+_VISIBLE = re.compile(r"[^\s\ufeff]|\Z")  # Files that were joined keep their byte-order marks.
+_LINE_END = re.compile(r"\r\n?")
+
+
+class Inputs(NamedTuple):
+    inputs: list[Any]
+    ids: list[str] | None
+
+
+def read_batch(file: BinaryIO, name: str, id_field: str | None = None) -> Inputs:
+    """With `id_field`, each input is an object and that field of it is the execution's id."""
+    cursor = None
+    inputs: list[Any] = []
+    ids: list[str] = []
+    try:
+        cursor = _Cursor(_LINE_END.sub("\n", read_text(file, DEFAULT_MAX_BATCH_BYTES)))
+        for input in cursor.items() if cursor.holds_one_array(name) else cursor.lines():
+            if len(inputs) == MAX_BATCH_EXECUTIONS:
+                raise InvalidArgument(f"a batch is at most {MAX_BATCH_EXECUTIONS:,} inputs. Split the file.")
+            encode(input, "input")
+            inputs.append(input)
+            if id_field is not None:
+                ids.append(_id_of(input, id_field))
+    except InvalidArgument as error:
+        line = f", line {cursor.line}" if cursor else ""
+        raise InvalidArgument(f"{name}{line}: {error} Nothing was started.") from None
+    return Inputs(inputs, None if id_field is None else ids)
+
+
+def _id_of(input: Any, field: str) -> str:
+    if not isinstance(input, dict) or field not in input:
+        hint = nearest(field, input) if isinstance(input, dict) else ""
+        raise InvalidArgument(f"it has no field {field!r} to take the id from.{hint}")
+    id = input[field]
+    return checked_name(str(id) if type(id) is int else id, f"the id in {field!r}")
+
+
+class _Cursor:
+    """It rests at the start of a value while that value is judged, so that a fault has a line."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._move(0)
+
+    @property
+    def line(self) -> int:
+        return self._text.count("\n", 0, self._at) + 1
+
+    def _move(self, to: int) -> None:
+        found = _VISIBLE.search(self._text, to)
+        assert found is not None
+        self._at, self._next = found.start(), found[0]
+
+    def holds_one_array(self, name: str) -> bool:
+        if self._next != "[":
+            return False
+        first, _, rest = self._text[self._at :].partition("\n")
+        if rest.strip():
+            return not (first.rstrip().endswith("]") and _is_json(first))
+        if name.lower().endswith((".jsonl", ".ndjson")):
+            raise InvalidArgument(
+                "its only line is an array, which could be one input or a list of them. For a list, name the file "
+                ".json; for one input, also put the array inside another."
+            )
+        return True
+
+    def lines(self) -> Iterator[Any]:
+        """A value may span lines, as `jq` prints them, but no two share one."""
+        while self._next:
+            value, end = value_at(self._text, self._at)
+            yield value
+            self._move(end)
+            if self._next and self._text.find("\n", end, self._at) < 0:
+                raise self._unexpected("the end of the line")
+
+    def items(self) -> Iterator[Any]:
+        self._move(self._at + 1)
+        while self._next != "]":
+            value, end = value_at(self._text, self._at)
+            yield value
+            self._move(end)
+            if self._next == ",":
+                self._move(self._at + 1)
+            elif self._next != "]":
+                raise self._unexpected("',' or ']'")
+        self._move(self._at + 1)
+        if self._next:
+            raise self._unexpected("nothing after the array")
+
+    def _unexpected(self, expected: str) -> InvalidArgument:
+        found = self._text[self._at : self._at + 20].partition("\n")[0]
+        return InvalidArgument(f"expected {expected}, found {reprlib.repr(found) if found else 'the end of the file'}.")
+
+
+def _is_json(text: str) -> bool:
+    try:
+        parse_json(text)
+    except InvalidArgument:
+        return False
+    return True
