@@ -45,10 +45,10 @@ class Loop:
         self._changing = threading.Lock()
         self._stop_by = 0.0
 
-    def drain(self, concurrency: int) -> None:
+    def drain(self, concurrency: int, over: threading.Event) -> None:
         if getattr(inside_step, "active", False) and self._shifts:
             raise NotAllowed("drain() inside a step would wait for that very step. Use wait(id) instead.")
-        with self.shift(Shift(concurrency, INTERRUPT_GRACE_SECONDS, drains=True)) as shift:
+        with self.shift(Shift(concurrency, INTERRUPT_GRACE_SECONDS, drains=True, over=over)) as shift:
             shift.wait()
 
     @contextmanager

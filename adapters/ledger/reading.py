@@ -97,7 +97,7 @@ class Reading(Core):
         return [
             WorkerInfo(row.id, row.place, from_micros(row.expires_at))
             for row in rows
-            if row.working and row.expires_at > now
+            if row.working and row.place and row.expires_at > now
         ]
 
     def _history(self, id: str, at: AsOf = None) -> builtins.list[e.Recorded]:

@@ -57,11 +57,11 @@ class Starting(Core):
         within: "sa.Connection | Session | None" = None,
     ) -> list[str]:
         """Starts all of them in one commit, or none."""
-        for given in (inputs, ids):
-            if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable | None):
+        for given in (inputs, () if ids is None else ids):
+            if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
                 raise InvalidArgument(f"inputs and ids must be lists, got a {type(given).__name__}.")
         payloads = []
-        for index, input in enumerate(inputs or ()):
+        for index, input in enumerate(inputs):
             if index == MAX_BATCH_EXECUTIONS:
                 raise InvalidArgument(f"A batch is at most {MAX_BATCH_EXECUTIONS:,} inputs. Send smaller batches.")
             payloads.append(encode(input, f"inputs[{index}]"))

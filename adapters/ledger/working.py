@@ -25,12 +25,13 @@ _WAIT_POLL_SECONDS = 0.1
 
 
 class Working(Reading):
-    def drain(self, concurrency: int = DEFAULT_CONCURRENCY) -> None:
+    def drain(self, concurrency: int = DEFAULT_CONCURRENCY, *, stop: threading.Event | None = None) -> None:
         """Works until nothing is running or due. It never sleeps until a future due time.
 
-        It waits for other workers' attempts, and recovers them if their leases run out.
+        It waits for other workers' attempts, and recovers them if their leases run out. Setting `stop`
+        ends it early, as Ctrl-C would; it is also set when the drain ends.
         """
-        self._node.loop.drain(_checked_concurrency(concurrency))
+        self._node.loop.drain(_checked_concurrency(concurrency), stop or threading.Event())
 
     def worker(
         self, concurrency: int = DEFAULT_CONCURRENCY, grace: float | timedelta | str = DEFAULT_GRACE_SECONDS

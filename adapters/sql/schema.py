@@ -97,6 +97,9 @@ class Tables:
             *_optional(next_at=_Number),
             clustered=True,
         )
+        self.memos = self._table(
+            "memos", _key("name", _Text), *_required(position=_Number, value=_Text), clustered=True
+        )
         self.workers = self._table(
             "workers",
             _key("id", _Text),
