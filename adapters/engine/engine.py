@@ -1,0 +1,195 @@
+"""Claim, report, heartbeat, hand back. Every call stands alone, so any process may serve the next one."""
+
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from hashlib import sha256
+from itertools import islice
+from typing import Any, Protocol, TypeVar
+
+import orjson
+
+from ...domain import attempts
+from ...domain.definition import StepSpec
+from ...domain.errors import InvalidArgument, UnstorableValue
+from ...domain.names import checked_name
+from ...domain.outcomes import Failed, Filtered, Listed, Outcome, Succeeded, error_detail
+from ...domain.times import seconds_or_duration
+from ...domain.values import encode
+from ...domain.vocabulary import ErrorKind
+from ...scheduler import desk
+from ...scheduler.batch import Batch
+from ...scheduler.claims import Claimant
+from ...scheduler.classify import failure_of
+from ...scheduler.codebook import STEP_TYPES, _signature
+from ...scheduler.store import Holding
+from ...scheduler.tasks import Hooks
+from .jobs import Job, Token
+
+T = TypeVar("T")
+
+ENGINE_PREFIX = "engine:"
+MAX_CLAIM = 100
+MAX_LISTED = 10_000
+"""Tokens in one heartbeat; also an engine's step types, and its flows."""
+
+_MAX_NAME_LENGTH = 100  # A claim's actor is this name and more, and must itself be a name.
+_TIMED_OUT = Failed(ErrorKind.TIMEOUT, error_detail("TimeoutError", "The step was still running at its deadline."))
+
+
+class Write(Protocol):
+    def __call__(self, command: Callable[[Batch], T], by: str) -> T: ...
+
+
+class Engine:
+    """Made by `Ledger.engine`. Any number of processes may use one name."""
+
+    def __init__(
+        self,
+        name: str,
+        step_types: Iterable[str],
+        flows: Iterable[str],
+        lease: float | timedelta | str,
+        ledger_id: str,
+        write: Write,
+        upkeep: Callable[[], desk.Upkeep],
+        hooks: Hooks,
+    ) -> None:
+        self.name, self.lease = checked_name(name, "An engine's name"), seconds_or_duration(lease)
+        if len(name) > _MAX_NAME_LENGTH:
+            raise InvalidArgument(f"An engine's name is at most {_MAX_NAME_LENGTH} characters, got {len(name)}.")
+        if self.lease < timedelta(seconds=0.1):
+            raise InvalidArgument(f"lease must be at least 0.1 seconds, got {lease!r}.")
+        self.step_types = frozenset(checked_name(each, "A step type") for each in _listed(step_types, "step_types"))
+        self.flows = frozenset(checked_name(each, "A flow's name") for each in _listed(flows, "flows"))
+        self._ledger_id, self._write, self._upkeep, self._hooks = ledger_id, write, upkeep, hooks
+        self._actor = ENGINE_PREFIX + name
+
+    def claim(self, limit: int = 1) -> list[Job]:
+        """The first step of up to `limit` due attempts; none if nothing is due. It also recovers lost claims."""
+        if not isinstance(limit, int) or not 1 <= limit <= MAX_CLAIM:
+            raise InvalidArgument(f"limit must be a whole number from 1 to {MAX_CLAIM}, got {limit!r}.")
+        if not (self.step_types or self.flows):
+            raise InvalidArgument(f"Engine {self.name!r} can run nothing yet. Give it step_types or flows.")
+        upkeep = self._upkeep()
+
+        def command(batch: Batch) -> list[Job]:
+            self._announce(batch)
+            upkeep(batch)
+            claimed = desk.claim(batch, Claimant(limit, self._can_run), self._actor, self.lease)
+            return [Job.of(each, self._ledger_id, batch.now) for each in claimed]
+
+        return self._write(command, self._actor)
+
+    def report(
+        self,
+        token: str,
+        output: Any = None,
+        *,
+        goto: str | None = None,
+        error: BaseException | None = None,
+        skipped: bool = False,
+    ) -> Job | None:
+        """Records how the job went, renews the lease, and returns the attempt's next job.
+
+        None means that the claim is over: the attempt ended, reached a delay, or was lost before this report.
+        A repeated report is recorded once, so one whose reply was lost can be sent again.
+        `error` is a `StepError`, or any exception, which is then classified as a step's would be.
+        """
+        read = Token.read(token, self._ledger_id)
+        outcome = self._outcome(read, output, goto, error, skipped)
+
+        def command(batch: Batch) -> Job | None:
+            held = desk.report(batch, read.ticket, outcome)
+            if held and not self._can_go_on(held):
+                desk.hand_back(batch, held.ticket)
+                return None
+            return held and Job.of(held, self._ledger_id, batch.now)
+
+        return self._write(command, self._actor)
+
+    def heartbeat(self, tokens: Iterable[str]) -> list[str]:
+        """Renews the leases of these jobs, and returns the tokens of those to stop working on."""
+        read = {token: Token.read(token, self._ledger_id) for token in _listed(tokens, "tokens")}
+
+        def command(batch: Batch) -> list[str]:
+            self._announce(batch)
+            batch.preload(each.ticket.execution_id for each in read.values())
+            return [token for token, each in read.items() if not _keep(batch, each)]
+
+        return self._write(command, self._actor)
+
+    def hand_back(self, token: str) -> None:
+        """Gives the attempt up with nothing spent. Its next claim begins at the step that has no report."""
+        ticket = Token.read(token, self._ledger_id).ticket
+        self._write(lambda batch: desk.hand_back(batch, ticket), self._actor)
+
+    def _can_run(self, flow: str, steps: list[StepSpec]) -> bool:
+        """Never a background step: its result reaches the next one in a worker's memory."""
+        return all(not step.background and (flow in self.flows or step.uses in self.step_types) for step in steps)
+
+    def _can_go_on(self, held: desk.Held) -> bool:
+        """A route may lead back to a step from before the place where the claim began."""
+        return not (self.step_types or self.flows) or self._can_run(held.assignment.flow, [held.assignment.move.step])
+
+    def _announce(self, batch: Batch) -> None:
+        """Tells other workers what it runs, so that they do not hold that work as lacking code."""
+        if not (self.step_types or self.flows):
+            return
+        # Replicas with other abilities, as during a deploy, get another entry.
+        abilities = sha256(orjson.dumps([sorted(self.step_types), sorted(self.flows)])).hexdigest()
+        worker = f"{self._actor}:{abilities[:8]}"
+        steps = {STEP_TYPES: [StepSpec(name=name, uses=name) for name in self.step_types]}
+        batch.preload_flows(self.flows)
+        for name in self.flows:
+            steps[name] = [step for each in batch.flow(name).versions.values() for step in each.definition.steps]
+        desk.keep_lease(batch, worker, self.lease, place="engine")
+        batch.transaction.roster.hold(
+            [
+                Holding(worker, flow, 0, orjson.dumps(list({_signature(s, s.filtered) for s in specs})).decode())
+                for flow, specs in steps.items()
+            ]
+        )
+
+    def _outcome(
+        self, token: Token, output: Any, goto: str | None, error: BaseException | None, skipped: bool
+    ) -> Outcome:
+        if (output is not None or goto is not None) + (error is not None) + bool(skipped) > 1:
+            raise InvalidArgument("A report is an output, an error or skipped. Give only one of them.")
+        if error is not None:
+            if not isinstance(error, BaseException):
+                raise InvalidArgument(f"error must be an exception, such as StepError('busy', status=503): {error!r}.")
+            return failure_of(error, self._hooks.classifiers)
+        if skipped:
+            if token.ticket.item is not None:
+                raise InvalidArgument("One item of a loop cannot be skipped. Leave it out of the list of items.")
+            return Filtered()
+        if token.lists_items and (goto is not None or not isinstance(output, list | tuple)):
+            raise InvalidArgument(f"Step {token.ticket.step!r} is a loop. Report the list of its items as the output.")
+        try:
+            if token.lists_items:
+                return Listed(encode(output, "items"), len(output))
+            return Succeeded(encode(output, "output"), None if goto is None else checked_name(goto, "goto"))
+        except UnstorableValue as unstorable:
+            return failure_of(unstorable)
+
+
+def _keep(batch: Batch, token: Token) -> bool:
+    ticket = token.ticket
+    stands = desk.renew(batch, ticket)
+    if stands and token.deadline and batch.now >= token.deadline:
+        execution = batch.execution(ticket.execution_id)
+        move = attempts.current_move(execution, batch.flow(execution.flow))
+        if (move.step.name, move.visit, move.item) == (ticket.step, ticket.visit, ticket.item):
+            if held := desk.report(batch, ticket, _TIMED_OUT):  # The step's rule says to continue.
+                desk.hand_back(batch, held.ticket)
+            return False
+    return stands
+
+
+def _listed(values: Iterable[str], what: str) -> list[str]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InvalidArgument(f"{what} must be a list of text, got a {type(values).__name__}.")
+    listed = list(islice(values, MAX_LISTED + 1))
+    if len(listed) > MAX_LISTED:
+        raise InvalidArgument(f"{what} can have at most {MAX_LISTED:,} entries. Split them over several calls.")
+    return listed
