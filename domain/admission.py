@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .decisions import LOGIC
 from .events import RerunHeld
 from .execution import ExecutionState
 from .flow import FlowState
-from .vocabulary import AttemptKind, Reason
+from .vocabulary import AttemptKind, Reason, Status
 from .work import Work
 
 
@@ -17,6 +17,8 @@ class Hold(NamedTuple):
     limit: int | None = None
     behind: str | None = None
     until: datetime | None = None  # Where time alone will lift it.
+    behind_status: Status | None = None
+    counts: Literal["attempts", "reruns"] | None = None
 
 
 class Running(NamedTuple):
@@ -40,9 +42,14 @@ def is_guarded(flow: FlowState) -> bool:
 
 
 def find_hold(
-    work: Work, flow: FlowState, kind: AttemptKind | None, share: str | None, running: Sequence[Running]
+    work: Work,
+    flow: FlowState,
+    kind: AttemptKind | None,
+    share: str | None,
+    running: Sequence[Running],
+    resumes_rerun: bool = True,
 ) -> Hold | None:
-    """What holds an attempt of this kind; without a kind, the rest of an attempt.
+    """What holds an attempt of this kind; without a kind, the rest of a rerun or of a first attempt.
 
     A sequential flow's order is the caller's to keep; this only sees to one at a time.
     """
@@ -58,14 +65,15 @@ def find_hold(
     if not limits.limited:
         return None
     if limits.sequential and (ahead := next((each for each in running if each.flow == flow.id), None)):
-        return Hold(Reason.SEQUENTIAL, behind=ahead.id)
+        return Hold(Reason.SEQUENTIAL, behind=ahead.id, behind_status=Status.RUNNING)
     line = line_of(flow.id, limits.group, share)
     beside = [each for each in running if each.line == line]
     if limits.attempts is not None and len(beside) >= limits.attempts:
-        return Hold(Reason.PARALLEL_LIMIT, limits.attempts)
+        return Hold(Reason.PARALLEL_LIMIT, limits.attempts, counts="attempts")
+    is_rerun = resumes_rerun if kind is None else kind is not AttemptKind.INITIAL
     reruns = sum(each.kind != AttemptKind.INITIAL for each in beside)
-    if limits.reruns is not None and kind is not AttemptKind.INITIAL and reruns >= limits.reruns:
-        return Hold(Reason.PARALLEL_LIMIT, limits.reruns)
+    if limits.reruns is not None and is_rerun and reruns >= limits.reruns:
+        return Hold(Reason.PARALLEL_LIMIT, limits.reruns, counts="reruns")
     return None
 
 
@@ -88,6 +96,11 @@ def note_hold(work: Work, execution: ExecutionState, flow: FlowState, hold: Hold
             flow_version=flow.current.number,
             due_at=pending.due_at,
             limit=hold.limit,
+            kind=pending.kind,
             behind=hold.behind,
+            behind_status=hold.behind_status,
+            counts=hold.counts,
+            group=hold.counts and flow.policy.concurrency.group,
+            share=hold.counts and execution.origin.share,
         )
         work.record(execution, held)

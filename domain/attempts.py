@@ -31,7 +31,7 @@ def claim(work: Work, execution: ExecutionState, flow: FlowState) -> Move | None
     if pending.grant:
         reuses = execution.progress.reusable(pending.grant.restart, pending.kind is AttemptKind.RECOVERY)
         if pending.kind is AttemptKind.AUTO:
-            breaker.note_rerun(work, flow, pending.hold)
+            breaker.note_rerun(work, flow, pending)
     started = e.AttemptStarted(
         attempt=len(execution.attempts) + 1,
         kind=pending.kind,
@@ -131,9 +131,14 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
     if isinstance(outcome, Succeeded) and outcome.goto is not None:
         outcome = _misrouted(walk_of(execution, flow), move, outcome.goto) or outcome
     if isinstance(outcome, Succeeded):
-        checkpoint = step.checkpoint if item is None else None
         succeeded = e.StepSucceeded(
-            attempt=attempt, step=step.name, visit=visit, item=item, goto=outcome.goto, checkpoint=checkpoint
+            attempt=attempt,
+            step=step.name,
+            visit=visit,
+            item=item,
+            goto=outcome.goto,
+            checkpoint=step.checkpoint if item is None else None,
+            background=step.background or None,
         )
         work.record(execution, succeeded, outcome.output)
     elif isinstance(outcome, Failed):

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from .events import BreakerClosed, BreakerOpened
-from .execution import ExecutionState
+from .execution import ExecutionState, Pending
 from .flow import FlowState
 from .vocabulary import Reason
 from .work import Work
@@ -32,7 +32,7 @@ def note_success(work: Work, flow: FlowState, execution: ExecutionState) -> None
         gauge.next_at = work.now
 
 
-def note_rerun(work: Work, flow: FlowState, was_held_by: Reason | None) -> None:
+def note_rerun(work: Work, flow: FlowState, pending: Pending) -> None:
     """An automatic rerun starts: as a probe, from the backlog, or with the outage behind it."""
     breaker = flow.policy.breaker
     if breaker is None:
@@ -40,9 +40,7 @@ def note_rerun(work: Work, flow: FlowState, was_held_by: Reason | None) -> None:
     gauge = work.gauge(flow.id)
     if flow.breaker_open:
         gauge.next_at = work.now + breaker.probe_every
-    elif gauge.next_at and was_held_by:
+    elif gauge.next_at and (pending.hold is Reason.BREAKER_OPEN or pending.due_at <= gauge.next_at):
         gap = _SECOND / breaker.release_per_second
         # Up to a second's worth may go together, so that a late scheduler keeps the pace.
         gauge.next_at = max(gauge.next_at, work.now - _SECOND + gap) + gap
-    else:
-        gauge.next_at = None

@@ -17,6 +17,7 @@ from .vocabulary import AttemptKind, Ending, Reason, Restart, Status
 LOGIC = 1
 """Raise this when the same history would be decided differently, and keep the old logic for `verify`."""
 
+_Refusal = tuple[Reason, dict[str, Any]]
 _CLOSED_AS = {Reason.CANCELLED: Status.CANCELLED, Reason.RESOLVED: Status.RESOLVED}
 _REFUSED_WHILE = {
     Status.SUCCEEDED: Reason.ALREADY_SUCCEEDED,
@@ -62,32 +63,15 @@ def _undisturbed(flow: FlowState) -> bool:
 
 def decide_manual(execution: ExecutionState, flow: FlowState, now: datetime) -> Decision:
     """The answer that a request for a manual rerun gets now."""
-    case, policy, spent = _Case(execution, flow), flow.policy, execution.spent
-
-    def refuse(reason: Reason, **facts: Any) -> Decision:
-        return ManualRerunRefused(reason=reason, outcome=execution.status, **case.facts, **facts)
-
-    pending = execution.pending
+    case, policy, pending = _Case(execution, flow), flow.policy, execution.pending
     if reason := _REFUSED_WHILE.get(execution.status):
-        return refuse(reason, due_at=pending.due_at if pending and reason is Reason.DELAY_PENDING else None)
-    if flow.deleted:
-        return refuse(Reason.FLOW_DELETED)
-    if execution.purged:
-        return refuse(Reason.DATA_PURGED)
-    if pending and not policy.manual.while_scheduled and _window_is_open(execution, flow, now):
-        return refuse(Reason.AUTO_WINDOW_OPEN, due_at=pending.due_at)
-    for used, limit in (
-        (spent.manual, policy.manual.limit),
-        (spent.manual + spent.auto, policy.manual.total_limit),
-    ):
-        if limit is not None and used >= limit:
-            return refuse(Reason.MANUAL_LIMIT, number=used, limit=limit, manual_spent=spent.manual)
-    if execution.attempts:
-        ran_under = flow.versions[execution.attempts[-1].flow_version].definition
-        if not policy.manual.after_trigger_change and not flow.current.definition.has_trigger_of(ran_under):
-            return refuse(Reason.TRIGGER_CHANGED)
-        if case.lacks_checkpoint(policy.restart):
-            return refuse(Reason.NO_CHECKPOINT)
+        facts = {"due_at": pending.due_at} if pending and reason is Reason.DELAY_PENDING else {}
+        refusal: _Refusal | None = reason, facts
+    else:
+        barred = pending and not policy.manual.while_scheduled and _window_is_open(execution, flow, now)
+        refusal = _manual_refusal(execution, flow, pending if barred else None)
+    if refusal:
+        return ManualRerunRefused(reason=refusal[0], outcome=execution.status, **case.facts, **refusal[1])
     progress = execution.progress
     resumes = policy.restart is Restart.FAILED_STEP
     repeats = () if resumes else progress.steps_after(progress.reusable(policy.restart, for_recovery=False))
@@ -96,10 +80,32 @@ def decide_manual(execution: ExecutionState, flow: FlowState, now: datetime) -> 
         AttemptKind.MANUAL,
         policy.restart,
         due_at=now,
-        number=spent.manual + 1,
+        number=execution.spent.manual + 1,
         limit=policy.manual.limit,
         repeats=repeats or None,
+        replaces=pending.due_at if pending else None,
     )
+
+
+def _manual_refusal(execution: ExecutionState, flow: FlowState, barred_by: Pending | None = None) -> _Refusal | None:
+    """What stands against a manual rerun, apart from the status."""
+    policy, spent = flow.policy, execution.spent
+    if flow.deleted:
+        return Reason.FLOW_DELETED, {}
+    if execution.purged:
+        return Reason.DATA_PURGED, {}
+    if barred_by:
+        return Reason.AUTO_WINDOW_OPEN, {"due_at": barred_by.due_at}
+    for used, limit in ((spent.manual, policy.manual.limit), (spent.manual + spent.auto, policy.manual.total_limit)):
+        if limit is not None and used >= limit:
+            return Reason.MANUAL_LIMIT, {"number": used, "limit": limit, "manual_spent": spent.manual}
+    if execution.attempts:
+        ran_under = flow.versions[execution.attempts[-1].flow_version].definition
+        if not policy.manual.after_trigger_change and not flow.current.definition.has_trigger_of(ran_under):
+            return Reason.TRIGGER_CHANGED, {}
+        if execution.progress.lacks_checkpoint(policy.restart):
+            return Reason.NO_CHECKPOINT, {}
+    return None
 
 
 def _window_is_open(execution: ExecutionState, flow: FlowState, now: datetime) -> bool:
@@ -201,13 +207,13 @@ class _Case:
             )
             facts = budget.facts(budget.used)
             return self._give_up(Reason.BUDGET_EXHAUSTED, switches_off=switches_off or None, **facts)
-        return self._give_up(Reason.NO_CHECKPOINT) if self.lacks_checkpoint(policy.restart) else None
+        return self._give_up(Reason.NO_CHECKPOINT) if self.execution.progress.lacks_checkpoint(policy.restart) else None
 
     def _recovery_objects(self) -> Decision | None:
         recovery, used = self.policy.recovery, self.execution.spent.recoveries
         if used >= recovery.limit:
             return self.decline(Reason.RECOVERIES_EXHAUSTED, number=used, limit=recovery.limit)
-        if self.lacks_checkpoint(recovery.restart, for_recovery=True):
+        if self.execution.progress.lacks_checkpoint(recovery.restart, for_recovery=True):
             return self.decline(Reason.NO_CHECKPOINT)
         return None
 
@@ -241,6 +247,8 @@ class _Case:
             rule=number,
             number=used + 1,
             limit=rule.retries,
+            retry_after=failure.retry_after,
+            retry_after_use=None if failure.retry_after is None else "ignored",
         )
 
     def _give_up(self, reason: Reason, **facts: Any) -> Decision:
@@ -259,9 +267,6 @@ class _Case:
             return self.decline(reason, Status.HANDED_OVER, handler=name, handler_execution=taker, **facts)
         return self.decline(reason, handler=name, handler_problem=problem, **facts)
 
-    def lacks_checkpoint(self, restart: Restart, for_recovery: bool = False) -> bool:
-        return restart is Restart.CHECKPOINT and self.execution.progress.last_checkpoint(for_recovery) is None
-
     def grant(self, reason: Reason, kind: AttemptKind, restart: Restart, **facts: Any) -> Decision:
         if restart is Restart.CHECKPOINT:
             checkpoint = self.execution.progress.last_checkpoint(for_recovery=kind is AttemptKind.RECOVERY)
@@ -271,4 +276,6 @@ class _Case:
     def decline(self, reason: Reason, outcome: Status = Status.FAILED, **facts: Any) -> Decision:
         pending = self.execution.pending
         called_off = pending.kind if pending else None
+        if outcome not in _REFUSED_WHILE and (refusal := _manual_refusal(self.execution, self.flow)):
+            facts["manual_refusal"] = refusal[0]
         return RerunNotScheduled(reason=reason, outcome=outcome, called_off=called_off, **self.facts, **facts)

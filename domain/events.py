@@ -117,10 +117,11 @@ class StepEvent(AttemptEvent):
 
 
 class StepSucceeded(StepEvent):
-    """Payload: the output; a background step has none."""
+    """Payload: the output; a `background` step has none."""
 
     goto: str | None = None
     checkpoint: Checkpoint | None = None
+    background: Literal[True] | None = None
 
 
 class StepFailed(StepEvent):
@@ -187,6 +188,7 @@ class RerunScheduled(Decision):
     restart: Restart
     after: str | None = None  # The checkpoint it resumes after.
     repeats: tuple[str, ...] | None = None  # For a manual rerun: steps that succeeded and will run again.
+    replaces: AwareDatetime | None = None  # For a manual rerun: when the pending automatic one was due.
     renewed: Literal[True] | None = None
     draw: float | None = None  # The random number, from 0 to 1, behind the jitter.
     retry_after: float | None = None
@@ -201,6 +203,7 @@ class RerunNotScheduled(Decision):
     handler_execution: str | None = None
     handler_problem: Literal["missing", "deleted", "switched_off", "circular"] | None = None
     switches_off: Literal[True] | None = None
+    manual_refusal: Reason | None = None  # Why a manual rerun would be refused too.
 
 
 class SlotDropped(Decision):
@@ -210,7 +213,12 @@ class SlotDropped(Decision):
 
 
 class RerunHeld(Decision):
+    kind: AttemptKind | None = None  # Of the attempt that is held; none for the rest of one.
     behind: str | None = None  # The execution ahead of it.
+    behind_status: Status | None = None
+    counts: Literal["attempts", "reruns"] | None = None  # What the limit is on.
+    group: str | None = None
+    share: str | None = None
 
 
 class ManualRerunRefused(Decision):
@@ -250,6 +258,12 @@ class FlowDeleted(Event):
     """It starts nothing more. Its history stays."""
 
 
+class FlowPurged(Event):
+    """The config and step parameters of every version up to this one were erased."""
+
+    flow_version: int
+
+
 class BreakerOpened(Event):
     failures: int
     execution: str
@@ -278,7 +292,7 @@ EVENTS: dict[str, type[Event]] = {
         *(AttemptStarted, AttemptResumed, AttemptHandedBack, AttemptLost, AttemptStopped),
         *(StepSucceeded, StepFailed, StepSkipped, LoopStarted, DelayStarted, LateReportNoted),
         *(RerunScheduled, RerunNotScheduled, SlotDropped, RerunHeld, ManualRerunRefused),
-        *(FlowCreated, FlowEdited, FlowSwitchedOff, FlowSwitchedOn, FlowDeleted),
+        *(FlowCreated, FlowEdited, FlowSwitchedOff, FlowSwitchedOn, FlowDeleted, FlowPurged),
         *(BreakerOpened, BreakerClosed, WorkersPaused, WorkersResumed),
     )
 }

@@ -112,7 +112,7 @@ class ExecutionState(Aggregate):
         self.progress = Progress()
         self.spent = Spent()
         self.left_out: dict[Visit, bool] = {}  # This attempt's steps without a result; True if by a failure.
-        self.joined: set[Visit] = set()  # Steps that succeeded under this claim with no stored output.
+        self.joined: set[Visit] = set()  # Background steps that succeeded under this claim.
         self.broken_claims: dict[int, int] = {}  # Claim to attempt, where a late report may still come.
         self.answers: dict[str, e.Decision] = {}  # To manual requests, by command id.
 
@@ -226,7 +226,8 @@ class ExecutionState(Aggregate):
             self.progress.close_loop_if_done(visit)
             return
         self.progress.results[visit] = Result(recorded.payload, event.goto, event.checkpoint)
-        if recorded.payload is None:
+        if event.background:
+            self.progress.results[visit] = Result(None, is_background=True)
             self.joined.add(visit)
 
     @folds(e.StepFailed)
@@ -281,8 +282,10 @@ class ExecutionState(Aggregate):
 
     @folds(e.RerunNotScheduled)
     def _not_scheduled(self, event: e.RerunNotScheduled, recorded: e.Recorded) -> None:
-        if self.mid_attempt:
+        if self.mid_attempt:  # In a delay, or handed back.
+            assert self.pending is not None and self.pending.step is not None
             self._end_attempt(recorded.at, Ending.CANCELLED)
+            self.failure = Failure(Ending.CANCELLED, self.pending.step, recorded.at)
         if event.reason is Reason.FLOW_SWITCHED_OFF:
             self.spent.spend_slot(event.step or "")
         self.switched_flow_off |= bool(event.switches_off)

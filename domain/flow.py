@@ -24,6 +24,8 @@ class FlowState(Aggregate):
     current: FlowVersion
     policy: Policy
     schedule_since: datetime
+    defined_in = 0  # The version of the event that gave the current definition.
+    purged_through = 0
 
     def __init__(self, id: str) -> None:
         super().__init__(id)
@@ -58,7 +60,7 @@ class FlowState(Aggregate):
     def _take(self, event: e.FlowDefined, recorded: e.Recorded) -> None:
         if event.source != "operator":
             self.defined_in_code = event.source == "code"
-        self.policy = event.definition.policy
+        self.policy, self.defined_in = event.definition.policy, recorded.originator_version
         self.current = self.versions[event.flow_version] = FlowVersion(
             event.flow_version,
             event.definition,
@@ -80,6 +82,13 @@ class FlowState(Aggregate):
     @folds(e.FlowDeleted)
     def _deleted(self, event: e.Event, recorded: e.Recorded) -> None:
         self.deleted = True
+
+    @folds(e.FlowPurged)
+    def _purged(self, event: e.FlowPurged, recorded: e.Recorded) -> None:
+        self.purged_through = event.flow_version
+        for number in range(1, event.flow_version + 1):
+            self.versions[number] = self.versions[number]._replace(settings=None)
+        self.current = self.versions[self.current.number]
 
     @folds(e.BreakerOpened, e.BreakerClosed)
     def _breaker_moved(self, event: e.Event, recorded: e.Recorded) -> None:

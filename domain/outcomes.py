@@ -1,7 +1,7 @@
 """What a worker can report about a move."""
 
 import math
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
@@ -68,7 +68,7 @@ def retry_after_seconds(asked: RetryAfter | None, now: datetime) -> float | None
     """Reads seconds, a duration such as "1m0s", or an HTTP date. Anything else is `UNUSABLE`."""
     if asked is None:
         return None
-    for read in (float, parse_duration, parsedate_to_datetime, as_utc):
+    for read in (float, parse_duration, _http_date, as_utc):
         try:
             value = read(asked)  # type: ignore[arg-type]
             if isinstance(value, datetime):
@@ -78,3 +78,8 @@ def retry_after_seconds(asked: RetryAfter | None, now: datetime) -> float | None
         seconds = value.total_seconds() if isinstance(value, timedelta) else value
         return seconds if 0 <= seconds < math.inf else UNUSABLE
     return UNUSABLE
+
+
+def _http_date(text: str) -> datetime:
+    moment = parsedate_to_datetime(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)  # One of HTTP's forms leaves GMT unsaid.

@@ -12,7 +12,7 @@ from .times import MAX_DURATION, ZERO, Duration
 from .vocabulary import Edit, ErrorKind, Restart
 
 MAX_SLOTS = 1000
-"""Each missed slot is a recorded decision, so a schedule counted from the first failure is kept short."""
+"""Each dropped slot is a recorded decision, so a schedule that can drop slots is kept short."""
 
 
 def _status_or_range(value: object) -> int | str:
@@ -112,9 +112,13 @@ class Policy(Settings):
         max_length=MAX_SLOTS,
         description="The wait before each rerun. The last one repeats, times `backoff` each time.",
     )
-    backoff: float = Field(default=1, ge=1, le=1000, description="The growth of the waits past those listed.")
+    backoff: float = Field(
+        default=1, ge=1, le=1000, strict=True, description="The growth of the waits past those listed."
+    )
     max_wait: Duration | None = Field(default=None, description="The cap on every wait.")
-    jitter: float = Field(default=0, ge=0, le=1, description="Each wait is shortened at random by up to this share.")
+    jitter: float = Field(
+        default=0, ge=0, le=1, strict=True, description="Each wait is shortened at random by up to this share."
+    )
     count_from: Literal["last_failure", "first_failure"] = Field(
         default="last_failure", description="The moment the waits count from."
     )
@@ -144,6 +148,8 @@ class Policy(Settings):
 
     @model_validator(mode="after")
     def _slots_make_sense(self) -> Self:
+        if self.when_switched_off == "drop" and self.reruns > MAX_SLOTS:
+            raise ValueError(f'with when_switched_off="drop", reruns is at most {MAX_SLOTS}')
         if self.count_from == "first_failure":
             if self.reruns > MAX_SLOTS:
                 raise ValueError(f'with count_from="first_failure", reruns is at most {MAX_SLOTS}')
@@ -175,7 +181,7 @@ class Policy(Settings):
         """The waits before the first `most` reruns."""
         return [self.wait_before(rerun) for rerun in range(1, min(self.reruns, most) + 1)]
 
-    def replace(self, **changes: Any) -> "Policy":
+    def replace(self, /, **changes: Any) -> "Policy":
         """A copy with other options. A section given as a dict keeps the options that it does not name."""
         options = self.model_dump()
         for key, value in changes.items():

@@ -29,7 +29,7 @@ def default() -> Policy:
 
 def fixed(retries: int, wait: timedelta | str) -> Policy:
     """Any error, `retries` reruns, `wait` apart, resuming at the failed step."""
-    return _policy(name="fixed", reruns=retries, waits=[wait or "0s"])
+    return _policy(name="fixed", reruns=retries, waits=[wait])
 
 
 def zoho() -> Policy:

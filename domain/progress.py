@@ -16,6 +16,7 @@ class Result(NamedTuple):
     goto: str | None = None
     checkpoint: Checkpoint | None = None
     is_delay: bool = False
+    is_background: bool = False
 
 
 @dataclass(slots=True)
@@ -45,6 +46,9 @@ class Progress:
             if result.checkpoint == "rerun" or (result.checkpoint and for_recovery):
                 found = count, step
         return found
+
+    def lacks_checkpoint(self, restart: Restart, for_recovery: bool = False) -> bool:
+        return restart is Restart.CHECKPOINT and self.last_checkpoint(for_recovery) is None
 
     def reusable(self, restart: Restart, for_recovery: bool) -> int:
         if restart is Restart.FAILED_STEP:

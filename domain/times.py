@@ -1,5 +1,6 @@
 """Durations as people write them ("1h30m") and read them ("1 hour 30 minutes"), and UTC moments."""
 
+import re
 import reprlib
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated
@@ -13,13 +14,17 @@ MAX_DURATION = timedelta(days=3650)
 ZERO = timedelta(0)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_WRITTEN = r"^(0|( *\d+(\.\d+)? *(us|ms|s|m|h|d|w))+)$"  # Narrower than durationpy, to which "5mm" is five months.
 _UNITS = (("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1000))
 
 
 def parse_duration(value: object) -> timedelta:
-    """A timedelta, or text with units. A bare number is refused: seconds or minutes would be a guess."""
+    """A timedelta, or text with units. A bare number other than 0 is refused: its unit would be a guess."""
+    if type(value) in (int, float) and value == 0:
+        return ZERO
     try:
-        span = durationpy.from_str(value.replace(" ", "")) if isinstance(value, str) else value
+        is_written = isinstance(value, str) and re.match(_WRITTEN, value.strip())
+        span = durationpy.from_str("".join(str(value).split())) if is_written else value
     except (ValueError, OverflowError):
         span = None
     if isinstance(span, timedelta) and ZERO <= span <= MAX_DURATION:
@@ -47,7 +52,7 @@ Duration = Annotated[
     timedelta,
     PlainValidator(parse_duration),
     PlainSerializer(short_duration, when_used="json"),
-    WithJsonSchema({"type": "string", "pattern": r"^(0|( *\d+(\.\d+)? *(us|ms|s|m|h|d|w))+)$"}),
+    WithJsonSchema({"type": "string", "pattern": _WRITTEN}),
 ]
 
 

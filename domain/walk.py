@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .definition import Definition, StepSpec
 from .execution import ExecutionState
-from .progress import Visit
+from .progress import Result, Visit
 
 
 class Action(Enum):
@@ -48,7 +48,7 @@ class Walk:
             result = results.get(key)
             if key in execution.left_out:
                 self.outputs.pop(step.name, None)
-            elif result is None or (step.background and self._consumer_remains(execution, step)):
+            elif result is None or ((step.background or not result.output) and self._is_owed(execution, step, result)):
                 if move := self._arrive(execution, step, visit):
                     return move
                 self.background[step.name] = visit
@@ -98,9 +98,11 @@ class Walk:
                 del self.background[name]
         return None
 
-    def _consumer_remains(self, execution: ExecutionState, producer: StepSpec) -> bool:
+    def _is_owed(self, execution: ExecutionState, step: StepSpec, result: Result) -> bool:
         """A background result is never stored, so it is made again for a consumer still to run."""
-        upcoming = ((name, self.visits.get(name, 0) + 1) for name in self.definition.consumers[producer.name])
+        if not step.background:  # An edit may have made an ordinary step of one that left no output.
+            return step.delay is None and (result.is_delay or result.is_background)
+        upcoming = ((name, self.visits.get(name, 0) + 1) for name in self.definition.consumers[step.name])
         return any(key not in execution.progress.results and key not in execution.left_out for key in upcoming)
 
     @staticmethod

@@ -16,6 +16,7 @@ NOT_HELD = "unheld"
 
 _SEPARATOR = "\x1f"  # Names are printable, so none contains it.
 _APART = "apart"
+_OF_RERUN = "r"
 _KINDS = {kind.value: kind for kind in AttemptKind}
 
 
@@ -32,6 +33,15 @@ class Lane(NamedTuple):
     @property
     def kind(self) -> AttemptKind | None:
         return _KINDS.get(self.track)
+
+    @property
+    def resumes_rerun(self) -> bool:
+        return self.kind is None and self.track.endswith(_OF_RERUN)
+
+    @property
+    def version(self) -> int:
+        """Of the attempt to resume."""
+        return int(self.track.removesuffix(_OF_RERUN))
 
     @property
     def runs_apart(self) -> bool:
@@ -56,7 +66,9 @@ def due_row(execution: ExecutionState) -> DueRow | None:
     if pending is None:
         return None
     if pending.kind is None:
-        track, detail = str(execution.attempts[-1].flow_version), pending.step or ""
+        attempt = execution.attempts[-1]
+        track = f"{attempt.flow_version}{'' if attempt.kind is AttemptKind.INITIAL else _OF_RERUN}"
+        detail = pending.step or ""
     else:
         track, detail = pending.kind, _APART if execution.losses_in_a_row > 1 else ""
     lane = _SEPARATOR.join((execution.flow, track, detail, execution.origin.share or ""))

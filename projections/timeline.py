@@ -7,7 +7,7 @@ from typing import Any
 
 from ..domain import events as e
 from ..domain.execution import ExecutionState
-from ..domain.explain import explain, failure_phrase
+from ..domain.explain import explain, how_it_failed
 from ..domain.flow import FlowState
 from ..domain.times import plural, spoken_moment
 from ..domain.values import decode
@@ -18,16 +18,17 @@ _STOPPED = {
     Ending.LOOP_GUARD: 'stopped at step "{}" by the loop guard',
     Ending.PASSED_OVER: 'reached the end, having passed over step "{}"',
 }
+_SAVED = {None: "", "rerun": " A checkpoint is saved.", "recovery": " A checkpoint is saved, for recoveries only."}
+_REPORTED = {"filtered": "filtered out", "listed": "having listed its items"}
 _PLAIN: dict[type[e.Event], str] = {
     e.ExecutionSucceeded: "The execution succeeded.",
     e.ManualRerunRequested: "A manual rerun was requested.",
-    e.CancelRequested: "Cancelling was requested.",
+    e.CancelRequested: "A cancellation was requested.",
     e.ExecutionResolved: "The execution was resolved.",
     e.ExecutionPurged: "Its input, outputs, error text and notes were erased.",
     e.FlowCreated: "The flow was created.",
     e.FlowSwitchedOn: "The flow was switched on.",
     e.FlowDeleted: "The flow was deleted.",
-    e.BreakerClosed: "The outage breaker closed.",
     e.WorkersPaused: "Workers were paused for the whole ledger.",
     e.WorkersResumed: "Workers were resumed.",
 }
@@ -94,15 +95,20 @@ def describe(event: e.Event, at: datetime, zone: tzinfo = UTC) -> str:
             return f"Attempt {event.attempt} {_describe_attempt(event)}."
         case e.ExecutionStarted():
             handles = f', to handle the failure of "{event.handles}"' if event.handles else ""
-            return f'Accepted for flow "{event.flow}"{handles}.'
+            return f'The execution was accepted for flow "{event.flow}"{handles}.'
         case e.FlowEdited():
-            edits = ", ".join(event.edits) or "nothing in force"
+            edits = ", ".join(event.edits) or "no change to what is in force"
             return f"The flow was edited ({edits}) and is at version {event.flow_version}."
         case e.FlowSwitchedOff():
-            cause = f', since "{event.execution}" spent its budget' if event.execution else ""
+            cause = f', since "{event.execution}" spent its budget of reruns' if event.execution else ""
             return f"The flow was switched off{cause}."
+        case e.FlowPurged():
+            return f"The config of the flow's versions up to {event.flow_version} was erased."
         case e.BreakerOpened():
             return f"The outage breaker opened after {plural(event.failures, 'retryable failure')} in a row."
+        case e.BreakerClosed():
+            cause = f'"{event.execution}" succeeded' if event.execution else "the policy no longer has one"
+            return f"The outage breaker closed, since {cause}."
     return _PLAIN[type(event)]
 
 
@@ -112,7 +118,7 @@ def _describe_attempt(event: e.AttemptEvent) -> str:
             reuses = f", reusing {plural(event.reuses, 'recorded result')}" if event.reuses else ""
             return f"({event.kind}) started on version {event.flow_version}{reuses}"
         case e.AttemptHandedBack():
-            return f'was handed back at step "{event.step}"'
+            return f'was handed back at step "{event.step}", for a worker to go on with; nothing is spent'
         case e.AttemptLost():
             return f'was lost at step "{event.step}": the lease of {event.worker} ran out'
         case e.AttemptStopped():
@@ -128,10 +134,11 @@ def _describe_step(event: e.StepEvent, at: datetime, zone: tzinfo) -> str:
     match event:
         case e.StepSucceeded():
             routed = f' and routed to "{event.goto}"' if event.goto else ""
-            return f"{step} succeeded{routed}." + (" Checkpoint saved." if event.checkpoint else "")
+            routed += " in the background; its result is not stored" if event.background else ""
+            return f"{step} succeeded{routed}." + _SAVED[event.checkpoint]
         case e.StepFailed():
             passed = "; its rule says to continue" if event.passed_over else ""
-            return f"S{failure_phrase(event.step, event.error, event.status)[1:]}{where}{passed}."
+            return f"{step} {how_it_failed(event.error, event.status)}{passed}."
         case e.StepSkipped():
             cause = f'it needs "{event.needs}", which has no output' if event.needs else "its filter said no"
             return f"{step} was skipped: {cause}."
@@ -140,4 +147,5 @@ def _describe_step(event: e.StepEvent, at: datetime, zone: tzinfo) -> str:
         case e.DelayStarted():
             return f"{step} waits until {spoken_moment(event.until, at, zone)}."
     assert isinstance(event, e.LateReportNoted)
-    return f"{step} was reported as {event.outcome} after attempt {event.attempt} had lost its worker; ignored."
+    outcome = _REPORTED.get(event.outcome, event.outcome)
+    return f"{step} was reported as {outcome} by a worker that no longer held attempt {event.attempt}; ignored."

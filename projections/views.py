@@ -89,6 +89,8 @@ class Execution:
         detail = (failure and decode(failure.detail)) or {}
         outputs = {step: result.output for (step, _), result in state.progress.results.items()}
         decision = next((each for each in reversed(history) if each.event is state.decision), None)
+        if state.status is Status.RESOLVED and state.decision and state.decision.reason is not Reason.RESOLVED:
+            decision = None  # It tells a person what to do about a failure that one has since closed.
         return cls(
             id=state.id,
             flow=state.flow,

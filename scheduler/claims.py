@@ -98,7 +98,7 @@ class _Look:
         if hold:
             self._hold(open_lane, hold)
             return None
-        version = flow.current if lane.kind else flow.versions[int(lane.track)]
+        version = flow.current if lane.kind else flow.versions[lane.version]
         steps = steps_ahead(version.definition, None if lane.kind else lane.detail)
         if self._claimant.has_code(flow.id, steps) or (flow.deleted and lane.kind):
             return open_lane
@@ -111,7 +111,7 @@ class _Look:
             self._batch.projector.write_listing()
             self._running = self._batch.transaction.listing.running()
         lane = open_lane.lane
-        return find_hold(self._batch, open_lane.flow, lane.kind, lane.share, self._running or ())
+        return find_hold(self._batch, open_lane.flow, lane.kind, lane.share, self._running or (), lane.resumes_rerun)
 
     def _keep_order(self, open_lane: _OpenLane) -> Hold | None:
         """In a sequential flow only the oldest unfinished execution may go, or one a person reruns."""
@@ -122,9 +122,10 @@ class _Look:
             blocking = [*LIVE, Status.FAILED] if flow.policy.concurrency.failed_blocks else LIVE
             first = batch.transaction.listing.oldest(flow.id, blocking, 0, 1)
         for _, id in first:
-            row = due_row(batch.execution(id))
+            ahead = batch.execution(id)
+            row = due_row(ahead)
             if row is None or row.lane != open_lane.row.key or row.due_at > batch.micros:
-                return Hold(Reason.SEQUENTIAL, behind=id)
+                return Hold(Reason.SEQUENTIAL, behind=id, behind_status=ahead.status)
             open_lane.candidates = [row]
         return None
 
@@ -235,7 +236,7 @@ def _most_at_once(open_lane: _OpenLane) -> int:
     if lane.runs_apart or policy.concurrency.sequential:
         return 1
     bounds = [policy.concurrency.attempts]
-    if lane.kind is not AttemptKind.INITIAL:
+    if lane.resumes_rerun or lane.kind not in (None, AttemptKind.INITIAL):
         bounds.append(policy.concurrency.reruns)
     if lane.kind is AttemptKind.AUTO and open_lane.flow.breaker_open:
         bounds.append(1)
