@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ..domain.aggregate import Aggregate
@@ -12,42 +11,16 @@ from ..domain.flow import FlowState, LedgerState
 from ..domain.times import from_micros, to_micros
 from ..domain.work import Gauge, Work
 from ..projections.listing import UNLISTED
+from .memory import Memory
 from .projector import Projector
-from .store import Head, Transaction
+from .store import Transaction
 
 A = TypeVar("A", bound=Aggregate)
 
 APPEND_EVERY = 4096
 """A long batch writes as it goes, which bounds its memory and shows waiters that it is not frozen."""
 
-_MOST_TO_CATCH_UP = 20_000
-_MOST_KEPT = 20_000
 _random = random.SystemRandom()  # Unlike a seeded one, it differs between forked workers.
-
-
-@dataclass
-class Memory:
-    """Aggregates kept between transactions: flows, and executions that are running."""
-
-    head: Head | None = None
-    aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
-
-    def catch_up(self, transaction: Transaction) -> None:
-        """Forgets whatever another process has written to."""
-        known, log = self.head, transaction.log
-        if known == log.head:
-            return
-        behind = log.head.position - known.position if known else 0
-        if known and 0 < behind <= _MOST_TO_CATCH_UP and len(self.aggregates) <= _MOST_KEPT:
-            for stream in log.streams_after(known.position):
-                self.aggregates.pop(stream, None)
-        else:
-            self.aggregates.clear()
-        self.head = log.head
-
-    def forget(self) -> None:
-        self.head = None
-        self.aggregates.clear()
 
 
 class Batch(Work):
@@ -56,12 +29,12 @@ class Batch(Work):
         self.transaction, self._memory, self._aggregates = transaction, memory, memory.aggregates
         self.now, self.by = transaction.now, ""
         self.micros = to_micros(self.now)
-        self.position = transaction.log.head.position
+        self.position = self.began_after = transaction.log.head.position
         self.payload_bytes = 0
         self.records: list[Recorded] = []
         self.projector = Projector(transaction, self.flow)
         self._appended = 0
-        self._executions: list[str] = []
+        self._executions: dict[str, None] = {}  # Those it loaded or changed, in order.
         self._gauges: dict[str, Gauge] = {}
         self._erasures: list[tuple[str, int]] = []
 
@@ -76,7 +49,7 @@ class Batch(Work):
             self.projector.before_change(aggregate)
             aggregate.apply(recorded)
             self._aggregates[aggregate.stream] = aggregate
-            self._executions.append(aggregate.stream)
+            self._executions[aggregate.stream] = None
             if type(event) is ExecutionPurged:
                 self.erase(aggregate, recorded.originator_version)
         else:
@@ -95,7 +68,7 @@ class Batch(Work):
         """Loads many executions in one query."""
         streams = [stream for id in ids if (stream := ExecutionState.prefix + id) not in self._aggregates]
         if streams:
-            self._executions += streams
+            self._executions.update(dict.fromkeys(streams))
             self._load(ExecutionState, streams)
 
     def expect_new(self, ids: Iterable[str]) -> None:
@@ -140,9 +113,7 @@ class Batch(Work):
             [(flow, g.failures, to_micros(g.next_at) if g.next_at else None) for flow, g in self._gauges.items()]
         )
         self._memory.head = self.transaction.log.head
-        for stream in self._executions:
-            if not getattr(self._aggregates.get(stream), "claim", 0):
-                self._aggregates.pop(stream, None)
+        self._memory.keep_or_drop(self._executions, self.now)
 
     def _append(self) -> None:
         self.transaction.log.append(self.records[self._appended :])

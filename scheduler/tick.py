@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from ..domain import attempts
 from ..domain.errors import StoreUnavailable
-from ..domain.outcomes import Outcome, Report
+from ..domain.outcomes import Failed, Outcome, Report, error_detail
+from ..domain.vocabulary import ErrorKind
 from .assignments import Assignment
 from .batch import Batch
 from .claims import Claimant, Claims, claim_due
@@ -24,8 +25,10 @@ log = logging.getLogger("rerun_ledger")
 SWEEP_SECONDS = 1.0
 """Added to a lease before a lost attempt is recovered. Lower takes the write lock more often when idle."""
 
-INBOX_SECONDS = 0.05
-"""How long a busy worker leaves the inbox alone. An idle one looks whenever it wakes."""
+GLANCE_SECONDS = 0.02
+"""How long a busy worker leaves the inbox alone, and the lanes too while nothing has been added to them."""
+
+_UNRECORDED = Failed(ErrorKind.INTERNAL, error_detail("LedgerError", "Its outcome could not be recorded. See the log."))
 
 
 class TickReport(NamedTuple):
@@ -38,7 +41,8 @@ class Ticker:
         self._writer, self._presence, self._runner, self._codebook = writer, presence, runner, codebook
         self._sweeper = Sweeper(presence)
         self.foreign_lanes: set[str] = set()
-        self.sweep_at = self._inbox_at = 0.0
+        self.sweep_at = self._glance_at = 0.0
+        self._took_all_at: int | None = None  # The log's position when a look last left nothing due.
         self._announced = False
 
     def begin(self) -> None:
@@ -60,6 +64,9 @@ class Ticker:
                 continue
             if job.error is not None:
                 log.error("Could not record a step of %r.", turn[0].assignment.execution_id, exc_info=job.error)
+                if turn[1] is not _UNRECORDED:  # A failure spends budget, so the step cannot repeat for ever.
+                    runner.turns.append((turn[0], _UNRECORDED))
+                    continue
             moves.append((turn[0], None if job.error else job.value))
         if look.error is not None:
             self.sweep_at = 0.0  # The sweep finds claims that may have landed all the same.
@@ -100,10 +107,14 @@ class Ticker:
                 self.foreign_lanes.clear()
             self.sweep_at = clock + min(SWEEP_SECONDS, presence.lease.total_seconds() / 4)
             running_elsewhere = self._sweeper.sweep(batch, runner.runs)
-        more = False
-        if clock >= self._inbox_at or not reports or running_elsewhere is not None:
-            self._inbox_at = clock + INBOX_SECONDS
-            more = absorb_inbox(batch)
+        thorough = running_elsewhere is not None or clock >= self._glance_at
+        more = thorough and absorb_inbox(batch)
+        if thorough:
+            self._glance_at = clock + GLANCE_SECONDS
+        batch.projector.write_due()
+        if not thorough and reports and self._took_all_at == batch.began_after and not batch.projector.added_work:
+            self._took_all_at = batch.position
+            return Claims(), None
         claimant = Claimant(
             room=capacity - runner.load + len(ended),
             has_code=self._codebook.has_all,
@@ -113,6 +124,8 @@ class Ticker:
         )
         claims = claim_due(batch, claimant)
         claims.more |= more
+        took_all = not claims.more and len(claims.assignments) < claimant.room and not claimant.skip_ids
+        self._took_all_at = batch.position if took_all and claimant.may_run_apart else None
         return claims, running_elsewhere
 
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from ..domain.errors import ConnectionLost, InvalidArgument, NotAllowed
-from .batch import Batch, Memory
+from .batch import Batch
+from .memory import Memory
 from .store import Head, Store
 
 T = TypeVar("T")

@@ -46,14 +46,47 @@ class Insert:
         return cls(table, f"ON CONFLICT ({keys}) DO UPDATE SET {changes} {where}")
 
 
-@dataclass
-class Locked:
-    """A transaction that holds the write lock."""
+@dataclass(frozen=True, eq=False)
+class Delete:
+    """A statement that takes any number of keys of a table whose key is one column."""
 
-    connection: sa.Connection
-    head: Head
+    table: sa.Table
+
+    @property
+    def key(self) -> sa.Column[Any]:
+        return next(iter(self.table.primary_key))
+
+
+Writes = Sequence[tuple[Insert | Delete, Sequence[Any]]]
+"""Each on another table, so their order does not matter."""
+
+
+class Locked:
+    """A transaction that holds the write lock. Its writes are gathered, to be sent together."""
+
     server_time: datetime | None = None
     up_since: datetime | None = None
+
+    def __init__(self, database: "Database", connection: sa.Connection, head: Head) -> None:
+        self._database, self._connection, self.head = database, connection, head
+        self._gathered: dict[sa.Table, tuple[Insert | Delete, Sequence[Any]]] = {}
+
+    @property
+    def connection(self) -> sa.Connection:
+        """With every write so far made."""
+        self.flush()
+        return self._connection
+
+    def write(self, statement: Insert | Delete, rows: Sequence[Any]) -> None:
+        if rows:
+            if statement.table in self._gathered:
+                self.flush()
+            self._gathered[statement.table] = statement, rows
+
+    def flush(self) -> None:
+        if self._gathered:
+            writes, self._gathered = list(self._gathered.values()), {}
+            self._database.write(self._connection, writes)
 
 
 class Database(ABC):
@@ -105,6 +138,10 @@ class Database(ABC):
             self.begin_snapshot(connection)
             yield connection
 
+    def insert(self, connection: sa.Connection, insert: Insert, rows: Rows) -> None:
+        if rows:
+            self.write(connection, [(insert, rows)])
+
     def now(self) -> datetime:
         return datetime.now(UTC)
 
@@ -153,7 +190,7 @@ class Database(ABC):
     def begin_snapshot(self, connection: sa.Connection) -> None: ...
 
     @abstractmethod
-    def insert(self, connection: sa.Connection, insert: Insert, rows: Rows) -> None: ...
+    def write(self, connection: sa.Connection, writes: Writes) -> None: ...
 
     @abstractmethod
     def among(self, column: sa.ColumnElement[Any], parameter: str) -> sa.ColumnElement[bool]:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ...domain.errors import InvalidArgument, MissingExtra, NotALedger
 from .database import Database
 from .schema import FORMAT
-from .sqlite import Sqlite
+from .sqlite import Sqlite, share_file_with
 
 _URL_FORMS = "Expected sqlite:///ledger.db or postgresql://user:password@host/database"
 
@@ -35,6 +35,8 @@ def connect_to(source: str | sa.URL | sa.Engine, schema: str | None, read_only: 
             raise InvalidArgument("SQLite has no schemas. Leave schema out, or use a file of its own.")
         if url.database in (None, "", ":memory:") or "uri" in url.query:
             raise InvalidArgument("A ledger must be durable, so SQLite needs a plain path: sqlite:///ledger.db.")
+        if isinstance(source, sa.Engine) and not read_only:
+            share_file_with(source)
         return Sqlite(Path(url.database).expanduser().resolve(), read_only, may_create)
     if backend not in ("postgresql", "postgres"):
         raise InvalidArgument(f"The ledger does not run on {backend!r}. {_URL_FORMS}.")

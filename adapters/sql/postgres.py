@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -18,7 +17,7 @@ import sqlalchemy as sa
 
 from ...domain.errors import ConnectionLost, StoreUnavailable
 from ...scheduler.store import Head
-from .database import EMPTY, LOCK_WAIT_SECONDS, Database, DuplicateKey, Insert, Locked, Rows
+from .database import EMPTY, LOCK_WAIT_SECONDS, Database, Delete, DuplicateKey, Insert, Locked, Rows, Writes
 from .schema import tables_in
 
 log = logging.getLogger("rerun_ledger")
@@ -58,6 +57,7 @@ class Postgres(Database):
         super().__init__(engine, tables_in(schema), where, read_only)
         self._schema, self._token = schema, secrets.token_hex(4)
         self._lock_id = zlib.crc32((schema or "public").encode()) >> 1
+        self._combinations: dict[tuple[Insert | Delete, ...], str] = {}
         self._channel = f"rerun_ledger_{self._lock_id}"
         self._take_lock = (
             "BEGIN ISOLATION LEVEL READ COMMITTED;"
@@ -122,11 +122,13 @@ class Postgres(Database):
                         "Look for its holder in pg_locks."
                     ) from None
         if creating:
-            return Locked(connection, EMPTY)
+            return Locked(self, connection, EMPTY)
         while cursor.nextset():
             pass
         now, up_since, position, hash = cursor.fetchall()[0]
-        return Locked(connection, Head(position, hash) if position else EMPTY, now.astimezone(UTC), up_since)
+        locked = Locked(self, connection, Head(position, hash) if position else EMPTY)
+        locked.server_time, locked.up_since = now.astimezone(UTC), up_since
+        return locked
 
     def _end_frozen_holder(self, driver: psycopg.Connection[Any]) -> None:
         """The server's own timeouts do not free the lock from a client that is stopped in mid-COPY."""
@@ -154,27 +156,33 @@ class Postgres(Database):
     def begin_snapshot(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
-    def insert(self, connection: sa.Connection, insert: Insert, rows: Rows) -> None:
-        if not rows:
-            return
-        name = self.name_of(insert.table)
-        if insert.table is not self.tables.events:
-            connection.exec_driver_sql(
-                _insert_sql(insert.table, name, insert.on_conflict),
-                (orjson.dumps(rows, default=tuple).decode(),),
-            )
-        elif len(rows) <= 4:  # COPY takes one more round trip.
-            values = ",".join(["(%s,%s,%s,%s,%b,%b,%b)"] * len(rows))
-            connection.exec_driver_sql(f"INSERT INTO {name} VALUES {values}", tuple(v for row in rows for v in row))
-        else:
-            with _driver(connection).cursor().copy(f"COPY {name} FROM STDIN (FORMAT BINARY)") as copy:
-                copy.set_types(_EVENT_TYPES)
-                for row in rows:
-                    copy.write_row(row)
+    def write(self, connection: sa.Connection, writes: Writes) -> None:
+        """One round trip, or two where the log's rows are worth a COPY."""
+        statements, parameters = [], []
+        for statement, rows in writes:
+            if statement.table is self.tables.events and _is_bulky(rows):
+                self._copy_events(connection, rows)
+            else:
+                statements.append(statement)
+                parameters.append(orjson.dumps(rows, default=_jsonable).decode())
+        if statements:
+            connection.exec_driver_sql(self._combined(tuple(statements)), tuple(parameters))
+
+    def _copy_events(self, connection: sa.Connection, rows: Rows) -> None:
+        statement = f"COPY {self.name_of(self.tables.events)} FROM STDIN (FORMAT BINARY)"
+        with _driver(connection).cursor().copy(statement) as copy:
+            copy.set_types(_EVENT_TYPES)
+            for row in rows:
+                copy.write_row(row)
+
+    def _combined(self, statements: tuple[Insert | Delete, ...]) -> str:
+        if statements not in self._combinations:
+            parts = (f"write{n} AS ({_from_json(each, self.name_of(each.table))})" for n, each in enumerate(statements))
+            self._combinations[statements] = f"WITH {', '.join(parts)} SELECT 1"
+        return self._combinations[statements]
 
     def among(self, column: sa.ColumnElement[Any], parameter: str) -> sa.ColumnElement[bool]:
-        element = "::bigint" if isinstance(column.type, sa.Integer) else ""
-        values = f"SELECT value{element} FROM json_array_elements_text(CAST(:{parameter} AS json))"
+        values = f"SELECT {_typed(column, 'value')} FROM json_array_elements_text(CAST(:{parameter} AS json))"
         return column == sa.func.any(sa.text(f"ARRAY({values})"))
 
     def lane_heads(self) -> sa.Executable:
@@ -219,11 +227,24 @@ def _driver(connection: sa.Connection) -> psycopg.Connection[Any]:
     return connection.connection.dbapi_connection  # type: ignore[return-value]
 
 
-@lru_cache(maxsize=256)
-def _insert_sql(table: sa.Table, name: str, on_conflict: str) -> str:
+def _is_bulky(events: Rows) -> bool:
+    return len(events) > 16 or sum(len(row[-1] or b"") for row in events) > 16_000
+
+
+def _jsonable(value: Any) -> Any:
+    return value.hex() if isinstance(value, bytes) else tuple(value)
+
+
+def _from_json(statement: Insert | Delete, name: str) -> str:
     """All the rows travel as one JSON parameter, which is much quicker to build than arrays."""
-    casts = {sa.BigInteger: "::bigint", sa.Boolean: "::boolean"}
-    columns = ", ".join(
-        f"(fields ->> {place}){casts.get(type(column.type), '')}" for place, column in enumerate(table.c)
-    )
-    return f"INSERT INTO {name} SELECT {columns} FROM jsonb_array_elements(%s::jsonb) AS given (fields) {on_conflict}"
+    if isinstance(statement, Delete):
+        keys = f"SELECT {_typed(statement.key, 'value')} FROM jsonb_array_elements_text(%s::jsonb)"
+        return f'DELETE FROM {name} WHERE "{statement.key.name}" = ANY(ARRAY({keys}))'
+    columns = ", ".join(_typed(column, f"fields ->> {place}") for place, column in enumerate(statement.table.c))
+    rows = "jsonb_array_elements(%s::jsonb) AS given (fields)"
+    return f"INSERT INTO {name} SELECT {columns} FROM {rows} {statement.on_conflict}"
+
+
+def _typed(column: sa.ColumnElement[Any], text: str) -> str:
+    forms = {int: "({})::bigint", bool: "({})::boolean", bytes: "decode({}, 'hex')", str: "{}"}
+    return forms[column.type.python_type].format(text)

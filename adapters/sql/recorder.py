@@ -41,7 +41,7 @@ class Recorder(ApplicationRecorder):
             position += 1
             hash = event_hash(hash, ledger_id, position, stream, version, name, state)
             rows.append((position, stream, version, name, state, hash, payload))
-        self._database.insert(locked.connection, self._insert, rows)
+        locked.write(self._insert, rows)
         locked.head = Head(position, hash)
 
     def _check_ledger_id(self, locked: Locked) -> None:

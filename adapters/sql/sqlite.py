@@ -3,7 +3,6 @@
 import logging
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,13 +10,13 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 import sqlalchemy as sa
 
 from ...domain.errors import NotALedger, StoreUnavailable
 from ...scheduler.store import Head
-from .database import EMPTY, LOCK_WAIT_SECONDS, Database, Insert, Locked, Rows, T
+from .database import EMPTY, LOCK_WAIT_SECONDS, Database, Insert, Locked, Rows, T, Writes, packed
+from .fork_gate import forks
 from .schema import tables_in
 
 log = logging.getLogger("rerun_ledger")
@@ -57,7 +56,7 @@ class Sqlite(Database):
         )
         super().__init__(engine, tables_in(None), str(path), read_only)
         self._head_query = f"SELECT position, hash FROM {self.tables.events.name} ORDER BY position DESC LIMIT 1"
-        _forks.watch(self)
+        forks.watch(self)
 
     def _open(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -73,7 +72,7 @@ class Sqlite(Database):
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
-        with _forks, super().connect() as connection:
+        with forks, super().connect() as connection:
             yield connection
 
     def patiently(self, action: Callable[[], T]) -> T:
@@ -122,7 +121,7 @@ class Sqlite(Database):
     def lock(self, connection: sa.Connection, creating: bool) -> Locked:
         self.patiently(lambda: connection.exec_driver_sql("BEGIN IMMEDIATE"))
         head = None if creating else connection.exec_driver_sql(self._head_query).first()
-        return Locked(connection, Head(*head) if head else EMPTY)
+        return Locked(self, connection, Head(*head) if head else EMPTY)
 
     def commit(self, locked: Locked, wake_workers: bool = False) -> None:
         locked.connection.exec_driver_sql("COMMIT")
@@ -177,7 +176,16 @@ class Sqlite(Database):
         connection.exec_driver_sql("BEGIN")
         self.patiently(lambda: connection.exec_driver_sql(self._head_query).all())
 
-    def insert(self, connection: sa.Connection, insert: Insert, rows: Rows) -> None:
+    def write(self, connection: sa.Connection, writes: Writes) -> None:
+        for statement, rows in writes:
+            if isinstance(statement, Insert):
+                self._insert(connection, statement, rows)
+            else:
+                table, key = statement.table.name, statement.key.name
+                delete = f'DELETE FROM {table} WHERE "{key}" IN (SELECT value FROM json_each(?))'
+                connection.exec_driver_sql(delete, (packed(rows),))
+
+    def _insert(self, connection: sa.Connection, insert: Insert, rows: Rows) -> None:
         """Many rows a statement: `executemany` lets go of the GIL at every row, and a busy host takes it."""
         done = 0
         while left := len(rows) - done:
@@ -198,6 +206,16 @@ class Sqlite(Database):
         )
 
 
+def share_file_with(host: sa.Engine) -> None:
+    """The host's connections must leave checkpoints to ours: see `Sqlite._checkpoint`."""
+    if sqlite3.sqlite_version_info < (3, 51, 3) and not sa.event.contains(host, "checkout", _stop_checkpointing):
+        sa.event.listen(host, "checkout", _stop_checkpointing)
+
+
+def _stop_checkpointing(connection: sqlite3.Connection, *_: object) -> None:
+    connection.cursor().execute("PRAGMA wal_autocheckpoint = 0")
+
+
 @lru_cache(maxsize=512)
 def _insert_sql(table: sa.Table, on_conflict: str, count: int) -> str:
     row = f"({','.join('?' * len(table.columns))})"
@@ -207,56 +225,3 @@ def _insert_sql(table: sa.Table, on_conflict: str, count: int) -> str:
 
 def _code(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-class _ForkGate:
-    """Closes every connection before a fork.
-
-    A child that inherits one believes that it holds the parent's file locks, and can lose commits.
-    """
-
-    def __init__(self) -> None:
-        self._databases: WeakSet[Sqlite] = WeakSet()
-        self._lock = threading.Lock()
-        self._quiet = threading.Condition(self._lock)
-        self._in_use = self._forking = 0
-        self._registered = False
-
-    def watch(self, database: Sqlite) -> None:
-        with self._lock:
-            self._databases.add(database)
-            if not self._registered and hasattr(os, "register_at_fork"):
-                os.register_at_fork(before=self._shut, after_in_parent=self._reopen, after_in_child=self._reset)
-            self._registered = True
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._forking and not self._in_use:
-                self._quiet.wait_for(lambda: not self._forking)
-            self._in_use += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._in_use -= 1
-            if self._forking:
-                self._quiet.notify_all()
-
-    def _shut(self) -> None:
-        self._lock.acquire()
-        self._forking += 1
-        self._quiet.wait_for(lambda: not self._in_use, LOCK_WAIT_SECONDS)
-        for database in self._databases:
-            database.engine.dispose()
-
-    def _reopen(self) -> None:
-        self._forking -= 1
-        self._quiet.notify_all()
-        self._lock.release()
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._quiet = threading.Condition(self._lock)
-        self._in_use = self._forking = 0
-
-
-_forks = _ForkGate()

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from ...domain.flow import FlowState
 from ...domain.vocabulary import Status
-from .database import Database, Insert
+from .database import Database, Delete, Insert
 from .recorder import Recorder
 
 _p = sa.bindparam
@@ -60,7 +60,7 @@ class Statements:
     def _for_lanes(self) -> None:
         due, lanes, gauges = self._tables.due, self._tables.lanes, self._tables.gauges
         self.save_due = Insert.updating(due, "lane", "hold", "due_at")
-        self.drop_due = due.delete().where(self._among(due.c.position, "positions"))
+        self.drop_due = Delete(due)
         in_lane = (
             due.select()
             .where(due.c.lane == _p("lane"))
@@ -76,7 +76,7 @@ class Statements:
         self.due_lanes_but = self.due_lanes.where(c.key.not_in(self._skipped()))
         self.find_lane = lanes.select().where(c.key == _p("key"))
         self.set_lanes = Insert.updating(lanes, "look_at", "turn", "line", "cursor")
-        self.drop_lanes = lanes.delete().where(self._among(c.key, "keys"))
+        self.drop_lanes = Delete(lanes)
         self.wake_lanes = Insert.updating(lanes, "look_at", where=f"WHERE excluded.look_at < {lanes.name}.look_at")
         self.wake_all = lanes.update().where(c.look_at > _p("now")).values(look_at=_p("now"))
         self.wake_flows = self.wake_all.where(self._among(c.flow, "flows"))

@@ -13,7 +13,7 @@ from ...projections.due import DueRow
 from ...projections.listing import ListingRow, Tally
 from ...scheduler.store import Head, Holding, InboxRow, LaneRow, WorkerRow
 from .application import LedgerApplication
-from .database import Database, Insert, Locked, Rows, packed
+from .database import Database, Locked, Rows, packed
 from .statements import Statements
 
 
@@ -26,10 +26,6 @@ class _Part:
 
     def _run(self, statement: sa.Executable, **parameters: Any) -> int:
         return self._locked.connection.execute(statement, parameters).rowcount
-
-    def _insert(self, insert: Insert, rows: Rows) -> None:
-        if rows:
-            self._database.insert(self._locked.connection, insert, rows)
 
 
 class SqlLog(_Part):
@@ -63,12 +59,12 @@ class SqlLog(_Part):
 
 class SqlListing(_Part):
     def save(self, rows: Sequence[ListingRow], labels: Sequence[tuple[str, int]]) -> None:
-        self._insert(self._sql.save_listing, rows)
-        self._insert(self._sql.add_labels, labels)
+        self._locked.write(self._sql.save_listing, rows)
+        self._locked.write(self._sql.add_labels, labels)
 
     def count(self, tallies: Mapping[Tally, int], activity: Mapping[tuple[int, str], int]) -> None:
         for insert, counts in ((self._sql.add_tallies, tallies), (self._sql.add_activity, activity)):
-            self._insert(insert, [(*key, change) for key, change in counts.items() if change])
+            self._locked.write(insert, [(*key, change) for key, change in counts.items() if change])
 
     def running(self) -> list[Running]:
         return list(map(Running._make, self._rows(self._sql.running)))
@@ -86,9 +82,8 @@ class SqlListing(_Part):
 
 class SqlLanes(_Part):
     def save_due(self, rows: Sequence[DueRow], gone: Sequence[int]) -> None:
-        self._insert(self._sql.save_due, rows)
-        if gone:
-            self._run(self._sql.drop_due, positions=packed(gone))
+        self._locked.write(self._sql.save_due, rows)
+        self._locked.write(self._sql.drop_due, gone)
 
     def due(self, now: int, limit: int, skip_lanes: Collection[str]) -> list[LaneRow]:
         statement = self._sql.due_lanes_but if skip_lanes else self._sql.due_lanes
@@ -105,12 +100,11 @@ class SqlLanes(_Part):
         return [DueRow._make(row) for rows in sides for row in rows][:limit]
 
     def set(self, rows: Sequence[LaneRow], gone: Sequence[str]) -> None:
-        self._insert(self._sql.set_lanes, rows)
-        if gone:
-            self._run(self._sql.drop_lanes, keys=packed(gone))
+        self._locked.write(self._sql.set_lanes, rows)
+        self._locked.write(self._sql.drop_lanes, gone)
 
     def wake(self, rows: Sequence[LaneRow]) -> None:
-        self._insert(self._sql.wake_lanes, rows)
+        self._locked.write(self._sql.wake_lanes, rows)
 
     def wake_flows(self, flows: Collection[str] | None, now: int) -> None:
         if flows is None:
@@ -125,7 +119,7 @@ class SqlLanes(_Part):
         return next(((failures, at) for failures, at in self._rows(self._sql.gauge, flow=flow)), None)
 
     def save_gauges(self, rows: Sequence[tuple[str, int, int | None]]) -> None:
-        self._insert(self._sql.save_gauges, rows)
+        self._locked.write(self._sql.save_gauges, rows)
 
 
 class SqlRoster(_Part):
@@ -135,11 +129,11 @@ class SqlRoster(_Part):
     def renew(self, row: WorkerRow) -> bool:
         if self._run(self._sql.renew, worker=row.id, working=row.working, expires_at=row.expires_at, beats=row.beats):
             return True
-        self._insert(self._sql.enter, [row])
+        self._locked.write(self._sql.enter, [row])
         return False
 
     def hold(self, holdings: Sequence[Holding]) -> None:
-        self._insert(self._sql.hold, holdings)
+        self._locked.write(self._sql.hold, holdings)
 
     def holdings(self, flows: Collection[str]) -> list[Holding]:
         return list(map(Holding._make, self._rows(self._sql.holdings, flows=packed(flows))))
@@ -162,9 +156,13 @@ class SqlTransaction(_Part):
         super().__init__(*parts)
         self.log, self.listing = SqlLog(*parts), SqlListing(*parts)
         self.lanes, self.roster = SqlLanes(*parts), SqlRoster(*parts)
-        self.log.application, self.connection = application, locked.connection
+        self.log.application = application
         self.now = now
         self.up_since = locked.up_since if now is locked.server_time else None
+
+    @property
+    def connection(self) -> sa.Connection:
+        return self._locked.connection
 
     def take_inbox(self, limit: int) -> list[InboxRow]:
         rows = list(map(InboxRow._make, self._rows(self._sql.read_inbox, limit=limit)))
