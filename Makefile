@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --quiet
 SOURCES = $(shell find api domain projections scheduler adapters -type f -not -path '*/__pycache__/*' | sort)
 
-.PHONY: demo test lint format bench link FORCE
+.PHONY: demo test lint format bench bench-scale chaos link FORCE
 
 demo: $(VENV)/linked
 	@$(BIN)/rerun-ledger demo
@@ -23,7 +23,22 @@ format: $(VENV)/tools
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 
+# Benchmarks share the tests' throw-away servers. The peers have an environment of their own.
+bench: $(VENV)/tools $(VENV)/linked .venv-peers/installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.compare $(ARGS)
+
+bench-scale: $(VENV)/tools $(VENV)/linked
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale $(ARGS)
+
+chaos: $(VENV)/tools $(VENV)/linked
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.chaos $(ARGS)
+
 link: $(VENV)/linked
+
+.venv-peers/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -67,9 +67,15 @@ class Postgres:
     def new_ledger_url(self):
         return f"{self.url}?schema=ledger_{uuid.uuid4().hex[:12]}"
 
+    def deny_disk_space(self, backend):
+        """The backend can then write to no file, its write-ahead log included."""
+        self._as_its_user(["prlimit", f"--pid={backend}", "--fsize=1"])
+
     def _run(self, program, *arguments):
+        self._as_its_user([postgres_programs() / program, "-D", self.folder, *arguments])
+
+    def _as_its_user(self, command):
         user = {"user": self._user.pw_uid, "group": self._user.pw_gid} if self._user else {}
-        command = [postgres_programs() / program, "-D", self.folder, *arguments]
         subprocess.run(command, check=True, cwd=self.folder, stdout=subprocess.DEVNULL, **user)
 
 

@@ -1,0 +1,1 @@
+"""Measurements, and the chaos run. See docs/performance.md."""

@@ -1,0 +1,203 @@
+import itertools
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+from collections import Counter
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+
+from rerun_ledger import Flow, Ledger, ManualClock, StoreUnavailable, presets
+from support.flows import START, Script, events, reasons
+from support.processes import Gate, drain_flows, exit_code, forked
+from support.programs import require
+from support.servers import Postgres, eventually, postgres_programs
+
+
+@pytest.fixture(scope="module")
+def own_postgres():
+    """One that these tests may crash."""
+    require(postgres_programs(), "PostgreSQL")
+    with Postgres() as server:
+        yield server
+
+
+def flaky_three():
+    return Script(presets.fixed(1, "0s")).fail("charge", ConnectionError(), times=1)
+
+
+def until_it_works(action):
+    while True:
+        with suppress(StoreUnavailable):
+            return action()
+
+
+@contextmanager
+def before_each_statement(ledger, hook, monkeypatch):
+    """`hook` gets the class of error to raise, if it wants to."""
+    engine = ledger._store.database.engine
+    if engine.name == "sqlite":
+
+        def listener(*_):
+            hook(sqlite3.OperationalError)
+
+        sa.event.listen(engine, "do_execute", listener)
+        yield
+        sa.event.remove(engine, "do_execute", listener)
+        return
+    with monkeypatch.context() as patch:
+        for method in ("execute", "copy"):
+            real = getattr(psycopg.Cursor, method)
+            patch.setattr(
+                psycopg.Cursor,
+                method,
+                lambda *args, real=real, **options: hook(psycopg.errors.IoError) or real(*args, **options),
+            )
+        yield
+
+
+def test_the_ledger_carries_on_whichever_statement_fails(ledger, monkeypatch):
+    script = flaky_three()
+    ledger.register(script.flow)
+    for failing in itertools.count():
+        statements, id = itertools.count(), f"order-{failing}"
+        script.calls.clear()
+
+        def fail_one(error, statements=statements, failing=failing):
+            if next(statements) == failing:
+                raise error("planted failure")
+
+        with before_each_statement(ledger, fail_one, monkeypatch):
+            until_it_works(lambda id=id: ledger.start("orders", id=id))
+            until_it_works(ledger.drain)
+        assert ledger.get(id).status == "succeeded", failing
+        assert script.calls == ["fetch", "charge", "charge", "notify"], failing
+        assert reasons(ledger, id) == ["retryable_error"], failing
+        if next(statements) <= failing:
+            break
+    assert failing > 30
+    assert ledger.verify().ok
+
+
+def test_a_commit_whose_reply_is_lost_is_neither_repeated_nor_lost(postgres_url, clock):
+    script = flaky_three()
+    with Ledger(postgres_url, clock=clock) as ledger:
+        ledger.register(script.flow)
+        database, lost = ledger._store.database, []
+        commit = database.commit
+
+        def commit_then_drop_the_connection(locked, wake_workers=False):
+            commit(locked, wake_workers)
+            if locked.head not in lost:
+                lost.append(locked.head)
+                locked.connection.connection.dbapi_connection.pgconn.finish()
+                raise psycopg.OperationalError("the connection is lost")
+
+        database.commit = commit_then_drop_the_connection
+        id = ledger.start("orders")
+        ledger.drain()
+        assert len(lost) >= 6
+        assert [each.id for each in ledger.list(status="succeeded")] == [id]
+        assert Counter(events(ledger, id))["StepSucceeded"] == 3
+        assert script.calls == ["fetch", "charge", "charge", "notify"]
+
+
+def test_a_sweep_cut_short_by_a_restart_is_finished_by_the_next(own_postgres):
+    url, flow, all_claimed = own_postgres.new_ledger_url(), Flow("orders"), forked.Barrier(250)
+
+    @flow.step
+    def charge(ctx):
+        if ctx.attempt == 1:
+            all_claimed.wait()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with Ledger(url, clock=ManualClock(START + timedelta(hours=1))) as ledger:
+        ledger.register(flow)
+        with Ledger(url, clock=ManualClock(START)) as starter:
+            ids = starter.start_many("orders", range(250))
+        assert exit_code(drain_flows, url, [flow], ManualClock(START)) == -signal.SIGKILL
+        database, restarts = ledger._store.database, []
+        write = database.write
+
+        def restart_halfway(connection, writes):
+            for statement, rows in writes:
+                if statement.table is database.tables.events and not restarts:
+                    write(connection, [(statement, rows[: len(rows) // 2])])
+                    restarts.append(own_postgres.restart())
+            write(connection, writes)
+
+        database.write = restart_halfway
+        with ledger.worker():
+            assert {ledger.wait(id).status for id in eventually(lambda: restarts and ids)} == {"succeeded"}
+        assert {tuple(reasons(ledger, id)) for id in ids} == {("worker_lost",)}
+
+
+def test_after_an_outage_workers_get_a_lease_to_show_that_they_live(own_postgres):
+    url, flow, gate = own_postgres.new_ledger_url(), Flow("orders"), Gate()
+    flow.step(name="charge")(lambda ctx: gate.hold())
+    with Ledger(url, lease="10m") as ledger:
+        ledger.register(flow)
+        ledger.start("orders", id="order-1")
+        with ledger.worker():
+            gate.wait_until_reached()
+            own_postgres.restart()
+            with Ledger(url) as newcomer:
+                node, workers = newcomer._node, newcomer._store.database.tables.workers
+
+                def sweep_as_if_the_outage_had_been_long(batch):
+                    batch.transaction.connection.execute(workers.update().values(expires_at=0))
+                    return node.ticker._sweeper.sweep(batch, ())
+
+                assert node.writer.submit(sweep_as_if_the_outage_had_been_long, "test") == 1
+            gate.open()
+            assert len(ledger.wait("order-1").attempts) == 1
+
+
+def test_a_full_disk_on_sqlite_loses_nothing_that_was_acknowledged(sqlite_url):
+    def fill_then_free():
+        with Ledger(sqlite_url) as ledger:
+            ledger.register(flaky_three().flow)
+            _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, most))
+            acknowledged = []
+            with pytest.raises(StoreUnavailable, match="half-written"):
+                while True:
+                    acknowledged += ledger.start_many("orders", ["x" * 1000] * 20)
+                    ledger.drain()
+            resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+            ledger.drain()
+            assert acknowledged
+            assert sorted(each.id for each in ledger.list(status="succeeded", limit=10_000)) == sorted(acknowledged)
+            assert ledger.verify().ok
+
+    assert exit_code(fill_then_free) == 0
+
+
+def test_a_full_disk_on_postgresql_loses_nothing_that_was_acknowledged(own_postgres):
+    require(shutil.which("prlimit"), "prlimit")
+    with Ledger(own_postgres.new_ledger_url()) as ledger:
+        ledger.register(flaky_three().flow)
+        acknowledged = ledger.start_many("orders", range(50))
+        database = ledger._store.database
+        lock = database.lock
+
+        def lock_with_no_space_left(connection, creating):
+            own_postgres.deny_disk_space(connection.connection.dbapi_connection.info.backend_pid)
+            return lock(connection, creating)
+
+        database.lock = lock_with_no_space_left
+        with pytest.raises(StoreUnavailable, match="disk space"):
+            ledger.start_many("orders", range(500))
+        with pytest.raises(StoreUnavailable):
+            ledger.drain()
+        database.lock = lock
+        database.engine.dispose()  # New backends have room again.
+        acknowledged += until_it_works(lambda: ledger.start_many("orders", range(40)))
+        until_it_works(ledger.drain)
+        assert sorted(each.id for each in ledger.list(status="succeeded")) == sorted(acknowledged)
+        assert ledger.verify().ok
