@@ -1,0 +1,191 @@
+"""Times the ledger at sizes that the comparison with peers does not reach. Name scenarios to run only those."""
+
+import argparse
+import asyncio
+import itertools
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from rerun_ledger import Flow, Ledger, ManualClock, presets
+from rerun_ledger.testing import verify_policy
+from support.servers import Postgres, eventually
+
+from .big_ledger import big_ledger
+from .workloads import flaky_rate, flaky_three, in_own_process, run_many, seconds, side_by_side, steps
+
+BACKLOG = 100_000
+
+
+def storm(new_url):
+    """100,000 reruns come due at once, and a fresh execution of another flow arrives meanwhile."""
+    url = new_url()
+    with Ledger(url) as ledger:
+        run_many(ledger, flaky_three(wait="1h"), BACKLOG)
+    (took, waited), peak = in_own_process(_weather_storm, url)
+    with Ledger(new_url()) as empty:
+        yield f"{BACKLOG / took:,.0f} reruns/s (flaky-3: {flaky_rate(empty):,.0f}/s), {peak:.0f} MB"
+    yield f"a fresh execution of another flow, start to finish: {waited * 1000:.0f} ms"
+
+
+def _weather_storm(url):
+    with Ledger(url, clock=ManualClock(datetime.now(UTC) + timedelta(hours=2))) as ledger:
+        ledger.register(flaky_three(wait="1h"))
+        ledger.register(steps("fresh"))
+        began = time.perf_counter()
+        with ledger.worker():
+            time.sleep(2)
+            waited = seconds(lambda: ledger.wait(ledger.start("fresh")))
+            assert ledger.due(limit=1), "the storm was over too soon to measure"
+            ledger.drain()
+        return time.perf_counter() - began, waited
+
+
+def linear(new_url):
+    """Long flows, long loops and large payloads, each at its size and at ten times that."""
+    cases = {
+        "steps": (200, lambda size: (steps("it", size, lambda ctx: len(ctx.input)), ["x"] * 5)),
+        "loop items": (10_000, lambda size: (steps("it", 1, lambda c: c.item, for_each=lambda c: range(size)), [0])),
+        "bytes a payload": (100_000, lambda size: (steps("it", 3), [_records(size)] * 100)),
+    }
+    for unit, (size, make) in cases.items():
+        times = [_time_flow(new_url(), *make(each)) for each in (size, 10 * size)]
+        yield f"{size:,} {unit}: {times[0]:.2f} s; {10 * size:,}: {times[1]:.2f} s ({times[1] / times[0]:.1f} times)"
+
+
+def _records(size):
+    return [{"sku": f"sku-{n:08}", "note": None, "price": 12.5, "tags": ["a"]} for n in range(size // 61)]
+
+
+def _time_flow(url, flow, inputs):
+    with Ledger(url) as ledger:
+        ledger.register(flow)
+        took = seconds(lambda: ([ledger.start(flow.name, input) for input in inputs], ledger.drain()))
+        assert len(ledger.list(status="succeeded")) == len(inputs)
+        return took
+
+
+def many_flows(new_url):
+    """flaky-3 beside 5 and beside 5,000 flows saved as data, each with a rerun pending; then spread over them."""
+    for count in (5, 5000):
+        with Ledger(new_url()) as ledger:
+            ledger.step_type("divide")(lambda ctx: 1 / ctx.input)
+            names = [f"customer-{number}" for number in range(count)]
+            for name in names:
+                flow = Flow(name, policy=presets.fixed(1, "100d"))
+                flow.use("divide")
+                ledger.save_flow(flow, expected_version=0)
+                ledger.start(name, 0)
+            ledger.drain()
+            beside = flaky_rate(ledger)
+            for name in names:
+                ledger.start_many(name, [1] * (10_000 // count))
+            spread = 10_000 / seconds(ledger.drain)
+            yield f"{count:,} flows: flaky-3 {beside:,.0f}/s; one step spread over all {spread:,.0f}/s"
+
+
+def processes(new_url):
+    """Three steps that each wait 50 ms, on 1, 4 and 16 worker processes."""
+    for style, count in itertools.product(("sync", "async"), (1, 4, 16)):
+        url, spawner = new_url(), multiprocessing.get_context("spawn")
+        with Ledger(url) as ledger:
+            workers = [spawner.Process(target=_work, args=(url, style)) for _ in range(count)]
+            for worker in workers:
+                worker.start()
+            eventually(lambda: len(ledger.workers()) == count)  # noqa: B023
+            began = time.perf_counter()
+            ledger.start_many("slow", range(20_000))
+            while sum(each.executions for each in ledger.counts() if each.status == "succeeded") < 20_000:
+                time.sleep(0.05)
+            yield f"{style} steps, {count} processes: {20_000 / (time.perf_counter() - began):,.0f}/s"
+            for worker in workers:
+                worker.kill()
+                worker.join()
+
+
+def _work(url, style):
+    async def wait(ctx):
+        await asyncio.sleep(0.05)
+
+    with Ledger(url) as ledger:
+        ledger.register(steps("slow", 3, wait if style == "async" else lambda ctx: time.sleep(0.05)))
+        with ledger.worker() as worker:
+            worker.wait()
+
+
+def idle(new_url):
+    """A worker with nothing due."""
+    with Ledger(new_url()) as ledger:
+        run_many(ledger, flaky_three(wait="1h"), 100)
+        with ledger.worker():
+            time.sleep(1)
+            used = time.process_time()
+            time.sleep(20)
+            yield f"{(time.process_time() - used) / 20:.2%} of a core"
+
+
+def command(new_url):
+    """`rerun-ledger why ID`, against importing its dependencies."""
+    url = new_url()
+    with Ledger(url) as ledger:
+        ledger.register(flaky_three())
+        ledger.start("flaky", id="order-1")
+        ledger.drain()
+    driver = "psycopg, sqlalchemy.dialects.postgresql" if url.startswith("postgres") else "sqlite3"
+    imports = f"import {driver}, sqlalchemy, eventsourcing.application, orjson, typer, rich.console, pydantic.main"
+    lines = (
+        [sys.executable, "-c", imports],
+        [Path(sys.executable).parent / "rerun-ledger", "why", "order-1", "--db", url],
+    )
+    floor, why = side_by_side([lambda each=each: subprocess.check_output(each) for each in lines], 15)
+    yield f"why: {why:.0f} ms; imports: {floor:.0f} ms ({why / floor:.2f} times)"
+
+
+def operations(new_url):
+    """What an operator does to 100,000 pending reruns."""
+    with Ledger(new_url()) as ledger:
+        run_many(ledger, flaky_three(wait="1h"), BACKLOG)
+        for what, action in {
+            "a policy edit that keeps them": lambda: ledger.set_policy("flaky", presets.fixed(2, "1h")),
+            "a policy edit that calls them off": lambda: ledger.set_policy("flaky", presets.fixed(0, "1h")),
+            "a bulk rerun's dry run": lambda: ledger.rerun_many(flow="flaky", dry_run=True),
+            "a bulk rerun": lambda: ledger.rerun_many(flow="flaky"),
+        }.items():
+            yield f"{what}: {seconds(action):.1f} s"
+
+
+def kit(_):
+    """`verify_policy` on each preset."""
+    arguments = {presets.pabbly: [5], presets.flowize: [3, 5], presets.fixed: [3, "1m"]}
+    for name in presets.__all__:
+        preset = getattr(presets, name)
+        yield f"{name}: {seconds(lambda: verify_policy(preset(*arguments.get(preset, ())))):.1f} s"  # noqa: B023
+
+
+SCENARIOS = {
+    each.__name__: each for each in (storm, linear, many_flows, processes, idle, command, operations, kit, big_ledger)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", help=", ".join(SCENARIOS))
+    parser.add_argument("--postgresql", action="store_true", help="instead of SQLite")
+    args = parser.parse_args()
+    for name in args.scenarios or SCENARIOS:
+        print(f"{name}: {SCENARIOS[name].__doc__}", flush=True)
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            files = (f"sqlite:///{folder}/{number}.db" for number in itertools.count())
+            new_url = stack.enter_context(Postgres()).new_ledger_url if args.postgresql else files.__next__
+            for line in SCENARIOS[name](new_url):
+                print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
