@@ -1,0 +1,73 @@
+import threading
+
+import pytest
+
+from rerun_ledger import Conflict, Ledger
+from rerun_ledger.domain import requests
+from rerun_ledger.scheduler import writer
+from rerun_ledger.scheduler.writer import Job
+from support.flows import Script
+from support.processes import Gate
+from support.servers import eventually
+
+
+@pytest.fixture
+def commits(ledger):
+    """The number of events in each commit from now on."""
+    ledger.register(Script().flow)
+    sizes = []
+    ledger._commit_listeners.append(lambda records: sizes.append(len(records)))
+    return sizes
+
+
+def start(id, input=b"1"):
+    return Job(lambda batch: requests.start(batch, batch.flow("orders"), [(id, input)]), "test")
+
+
+def test_callers_who_wait_together_share_one_commit(ledger, commits):
+    gate = Gate()
+    threads = [threading.Thread(target=ledger._write, args=(lambda batch: gate.hold(), "test"))]
+    threads[0].start()
+    gate.wait_until_reached()
+    for _ in range(20):
+        threads.append(threading.Thread(target=ledger.start, args=["orders"]))
+        threads[-1].start()
+    eventually(lambda: len(ledger._node.writer._waiting) >= 20)
+    gate.open()
+    for thread in threads:
+        thread.join()
+    assert commits == [0, 20]
+
+
+def test_a_conflict_fails_alone(ledger, commits):
+    jobs = [start("a"), start("a", b"2"), start("b")]
+    ledger._node.writer.run(jobs)
+    assert [type(job.error) for job in jobs] == [type(None), Conflict, type(None)]
+    assert commits == [2]
+
+
+def test_a_command_that_breaks_halfway_leaves_nothing_and_fails_alone(ledger, commits):
+    def break_halfway(batch):
+        start("half").command(batch)
+        raise RuntimeError("a bug")
+
+    jobs = [start("a"), Job(break_halfway, "test"), start("b")]
+    ledger._node.writer.run(jobs)
+    assert [type(job.error) for job in jobs] == [type(None), RuntimeError, type(None)]
+    assert {each.id for each in ledger.list()} == {"a", "b"}
+    assert ledger.verify().ok
+
+
+def test_a_batch_is_capped_in_bytes(ledger, commits, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_BATCH_PAYLOAD_BYTES", 250)
+    ledger._node.writer.run([start(str(number), b"1" * 100) for number in range(7)])
+    assert commits == [3, 3, 1]
+
+
+def test_what_another_process_wrote_is_seen_by_the_next_command(ledger, commits, url, clock):
+    ledger.start("orders", id="order-1")
+    with Ledger(url, clock=clock) as other:
+        other.cancel("order-1")
+    ledger.drain()
+    assert ledger.get("order-1").status == "cancelled"
+    assert ledger.get("order-1").attempts == ()
