@@ -1,0 +1,1 @@
+"""Reading, checking, copying and re-projecting a whole log, in bounded memory."""

@@ -1,0 +1,78 @@
+"""Checks rows as they pass, in the order of the log: positions, hashes, payload digests and an anchor."""
+
+import re
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from ...domain.chain import event_hash, payload_digest
+from ...domain.errors import InvalidArgument
+from ...projections.problems import ProblemKind, Problems
+from ...scheduler.store import Head
+from ..sql.database import EMPTY
+
+
+def head_text(head: Head) -> str:
+    return f"{head.position}:{head.hash.hex() if isinstance(head.hash, bytes) else 'damaged'}"
+
+
+def parse_head(text: object) -> Head:
+    match = re.fullmatch(r"\s*([0-9]{1,18}):([0-9a-fA-F]{64})\s*", text) if isinstance(text, str) else None
+    if match is None:
+        raise InvalidArgument(
+            "An anchor is what `rerun-ledger head` printed: a position, a colon and 64 hex digits. "
+            f"Got {reprlib.repr(text)}."
+        )
+    return Head(int(match[1]), bytes.fromhex(match[2]))
+
+
+def digest_in(state: bytes) -> object:
+    """The digest of the payload that the event was recorded with, if any."""
+    try:
+        return orjson.loads(state).get("payload")
+    except (orjson.JSONDecodeError, AttributeError):
+        return None  # The replay reports an event that cannot be read.
+
+
+class ChainCheck:
+    def __init__(self, ledger_id: str, anchor: Head | None, problems: Problems) -> None:
+        self._ledger_id, self._anchor, self._problems = str(ledger_id).encode(), anchor, problems
+        self._anchored_at = anchor.position if anchor else None
+        self._found = EMPTY.hash if self._anchored_at == 0 else None
+        self.position, self.hash = EMPTY
+        self.rows = 0
+
+    def check(self, row: Sequence[Any]) -> None:
+        """Each row is checked against the hash stored before it, so one change is one problem."""
+        position, stream, version, name, state, hash, payload = row
+        try:
+            sound = hash == event_hash(self.hash, self._ledger_id, position, stream, version, name, state)
+        except (TypeError, AttributeError):  # SQLite lets any column hold any type.
+            sound = False
+        if position != self.position + 1:
+            self._out_of_place(position)
+        elif not sound or type(version) is not int:
+            text = "The event does not match its hash: it was changed or moved, or the event before it was."
+            self._problems.add(position, ProblemKind.CHAIN, text)
+        elif payload is not None and (type(payload) is not bytes or payload_digest(payload) != digest_in(state)):
+            text = "The payload does not match the digest that the event was recorded with."
+            self._problems.add(position, ProblemKind.PAYLOAD, text)
+        if position == self._anchored_at:
+            self._found = hash
+        self.position, self.hash, self.rows = position, hash, self.rows + 1
+
+    def finish(self) -> None:
+        if self._anchor is None or self._found == self._anchor.hash:
+            return
+        if self.position < self._anchor.position:
+            text = f"The log ends here, and the anchor was taken at position {self._anchor.position}: it was cut short."
+            self._problems.add(self.position + 1, ProblemKind.ANCHOR, text)
+        else:
+            text = "The hash is not the anchor's: the log was rewritten at or before this position, or is another's."
+            self._problems.add(self._anchor.position, ProblemKind.ANCHOR, text)
+
+    def _out_of_place(self, position: int) -> None:
+        text = f"The event is missing or out of order: the next one found is at position {position}."
+        self._problems.add(min(position, self.position + 1), ProblemKind.CHAIN, text)

@@ -1,0 +1,81 @@
+"""Lanes are hints of where and when workers should look. One may be early; it must never be late or absent."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from ...domain.flow import FlowState
+from ...domain.times import to_micros
+from ...domain.vocabulary import Reason
+from ...projections.due import NOT_HELD, Lane, lane_with
+from ...projections.past import Past
+from ...scheduler.chores import CHORES
+from ...scheduler.projector import RETENTION, SCHEDULE, Projector
+from ...scheduler.store import LaneRow, Transaction
+from ..sql.database import packed
+from .log import LAST, Log
+
+
+def is_usable(row: LaneRow, flow_named: Callable[[str], FlowState | None]) -> bool:
+    """Whether a worker could make sense of it."""
+    if tuple(map(type, row)) != (str, str, int, int, str, int):
+        return False
+    try:
+        lane = lane_with(row.key)
+    except TypeError:
+        return False
+    flow = flow_named(row.flow) if lane.key == row.key and lane.flow == row.flow else None
+    return flow is not None and bool(lane.kind or lane.track in CHORES or lane.track in map(str, flow.versions))
+
+
+def remake_chore_lanes(transaction: Transaction, names: list[str]) -> None:
+    """As if each of the flows' events had only just been recorded."""
+    flows = {FlowState.prefix + name: FlowState(name) for name in names}
+    history = list(transaction.log.read(flows))
+    for recorded in history:
+        flows[recorded.originator_id].apply(recorded)
+    projector = Projector(transaction, lambda name: flows[FlowState.prefix + name])
+    for recorded in history:
+        projector.note(flows[recorded.originator_id], recorded.event)
+    projector.write_due()
+
+
+def unfindable_work(log: Log, past: Past, now: datetime) -> Iterator[tuple[int, str]]:
+    """The position and a description of work that no worker would find when it is due."""
+    due, lanes, c = log.tables.due, log.tables.lanes, log.tables.lanes.c
+    firsts = sa.select(due.c.lane, due.c.hold, sa.func.min(due.c.due_at).label("due_at"), sa.func.min(due.c.position))
+    heads = firsts.group_by(due.c.lane, due.c.hold).subquery()
+    late = c.key.is_(None) | ((c.look_at > heads.c.due_at) & (c.look_at > to_micros(now)))
+    query = sa.select(heads, c.flow, c.line).join_from(heads, lanes, c.key == heads.c.lane, isouter=True).where(late)
+    for _, hold, _, position, name, line in log.connection.execute(query):
+        flow = past.flow(name).before(LAST) if isinstance(name, str) else None
+        if flow is None or not _would_be_woken(hold, line, flow, past):
+            yield position, "no lane would lead a worker to this execution when it is due"
+
+
+def _would_be_woken(hold: str, line: str, flow: FlowState, past: Past) -> bool:
+    """A lane may sleep past its due work while something holds that work, and wakes it on letting go."""
+    if hold == Reason.PAUSED:
+        return past.ledger_before(LAST).paused
+    if hold == Reason.FLOW_SWITCHED_OFF:
+        return not flow.switched_on
+    return hold not in (NOT_HELD, Reason.CODE_MISSING) and bool(line)
+
+
+def unfindable_chores(log: Log, flow: FlowState, now: datetime) -> Iterator[str]:
+    needed, schedule, c = {}, flow.current.definition.schedule, log.tables.executions.c
+    if schedule and flow.switched_on and not flow.deleted and (tick := schedule.tick_after(now, flow.schedule_since)):
+        needed[SCHEDULE] = to_micros(tick)
+    if flow.policy.retention is not None:
+        query = sa.select(sa.func.min(c.rested_at)).where(c.flow == flow.id, c.rested_at.is_not(None))
+        if log.read(query)[0][0] is not None:
+            needed[RETENTION] = to_micros(now + flow.policy.retention) + _RETENTION_SLACK_MICROS
+    lanes = log.tables.lanes.c
+    for track, by in needed.items():
+        query = sa.select(lanes.key).where(log.database.among(lanes.key, "keys"), lanes.look_at <= by)
+        if not log.read(query, keys=packed([Lane(flow.id, track).key])):
+            yield f"no lane would lead a worker to the {track} of flow {flow.id!r} in time"
+
+
+_RETENTION_SLACK_MICROS = 3_600_000_000  # A purge that had to wait is tried again a little later.

@@ -1,0 +1,167 @@
+"""Reads a whole log in pieces of bounded size: by position, or one execution after another."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from ...domain.chain import SALT_BYTES
+from ...domain.events import Recorded
+from ...domain.execution import ExecutionState
+from ...scheduler.store import Head
+from ..sql.database import EMPTY, Database, Rows, packed
+from ..sql.mapper import LedgerMapper
+
+Progress = Callable[[str, int, int], None]
+"""Called with the name of a stage, how many events it has done, and how many there are."""
+
+FIRST, LAST = -(2**63), 2**63 - 1
+
+_PAGE_ROWS = 2000
+_INLINE_PAYLOAD_BYTES = 8192  # Larger ones are fetched one by one, so that a page has a bounded size.
+_SLICE_EXECUTIONS, _SLICE_ROWS = 500, 12_000
+_STAND_IN = bytes(SALT_BYTES) + b"null"  # No fold reads a payload; some ask whether there is one.
+_p = sa.bindparam
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    return
+
+
+class Slice(NamedTuple):
+    """The streams that began after one position and up to another, in the order that they began."""
+
+    after: int
+    until: int
+    streams: list[Rows]  # For each, its rows for `Log.unseal`.
+
+
+class Log:
+    head: Head
+    connection: sa.Connection
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.tables = database, database.tables
+        self._mapper, self._slice_size = LedgerMapper(), _SLICE_EXECUTIONS
+        c = self.tables.events.c
+        hashed, size = (c.position, c.stream, c.version, c.name, c.state), sa.func.length(c.payload)
+        inline = sa.case((size <= _INLINE_PAYLOAD_BYTES, c.payload))
+        self._page = sa.select(*hashed, c.hash, inline, size).where(c.position > _p("after"))
+        self._page = self._page.order_by(c.position).limit(_PAGE_ROWS)
+        self._payload = sa.select(c.payload).where(c.position == _p("position"))
+        self._head = sa.select(c.position, c.hash).order_by(c.position.desc()).limit(1)
+        self._starts = sa.select(c.position, c.stream, c.state).where(
+            c.version == 1, c.position > _p("after"), c.position <= _p("until")
+        )
+        self._streams = (
+            sa.select(*hashed, sa.type_coerce(c.payload.is_not(None), sa.Integer))
+            .where(database.among(c.stream, "streams"))
+            .order_by(c.stream, c.version)
+            .limit(_p("limit"))
+        )
+
+    @contextmanager
+    def snapshot(self) -> Iterator["Log"]:
+        """All reading happens inside one of these, and sees the ledger as it stood at `head`."""
+        with self.database.snapshot() as self.connection:
+            if self.connection.dialect.name == "postgresql":  # Every read here has an index, whatever the statistics.
+                self.connection.exec_driver_sql(
+                    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
+                    "SET LOCAL idle_in_transaction_session_timeout = 0"
+                )
+            self.head = next(map(Head._make, self.read(self._head)), EMPTY)
+            yield self
+
+    def read(self, statement: sa.Executable, **parameters: Any) -> Rows:
+        return self.connection.execute(statement, parameters).all()
+
+    def rows(self, stage: str, progress: Progress, payloads: bool = True) -> Iterator[Sequence[Any]]:
+        """Every row, by position, with the columns of the events table."""
+        after, done = FIRST, 0
+        while page := self.read(self._page, after=after):
+            for position, stream, version, name, state, hash, payload, size in page:
+                if not payloads:
+                    payload = None
+                elif payload is None and size:
+                    payload = self.read(self._payload, position=position)[0][0]
+                yield position, stream, version, name, state, hash, payload
+            after, done = page[-1][0], done + len(page)
+            progress(stage, done, self.head.position)
+
+    def slice_after(self, after: int, until: int = LAST) -> Slice:
+        """The next one on the way to `until`, which the last one reaches."""
+        while True:
+            query = self._starts.order_by(self.tables.events.c.position).limit(self._slice_size)
+            starts = self.read(query, after=after, until=until)
+            end = starts[-1][0] if len(starts) == self._slice_size else until
+            if (streams := self._read_streams([stream for _, stream, _ in starts])) is not None:
+                return Slice(after, end, streams)
+
+    def slices(self) -> Iterator[Slice]:
+        after = FIRST
+        while after < LAST:
+            yield (piece := self.slice_after(after))
+            after = piece.until
+
+    def executions(
+        self,
+        stage: str,
+        progress: Progress,
+        flow: str | None = None,
+        until: int = LAST,
+        newest_first: bool = False,
+    ) -> Iterator[list[Recorded]]:
+        """The history of each execution that began by `until`, with stand-ins for its payloads."""
+        position, after, done = self.tables.events.c.position, FIRST, 0
+        query = self._starts.order_by(position.desc() if newest_first else position)
+        while starts := self.read(query.limit(self._slice_size), after=after, until=until):
+            wanted = [
+                stream
+                for at, stream, state in starts
+                if ExecutionState.id_in(stream) is not None and flow in (None, flow and self._flow_of(at, state))
+            ]
+            if (streams := self._read_streams(wanted)) is None:
+                continue
+            yield from map(self.unseal, streams)
+            after, until = (after, starts[-1][0] - 1) if newest_first else (starts[-1][0], until)
+            done += sum(map(len, streams))
+            progress(stage, done, self.head.position)
+        progress(stage, self.head.position, self.head.position)
+
+    def stream(self, name: str) -> Rows:
+        return self.read(self._streams, streams=packed([name]), limit=LAST) if name.isprintable() else []
+
+    def existing(self, streams: Collection[str]) -> set[str]:
+        c = self.tables.events.c
+        query = sa.select(c.stream).where(self.database.among(c.stream, "streams"), c.version == 1)
+        return {row[0] for row in self.read(query, streams=packed(streams))} if streams else set()
+
+    def history(self, stream: str) -> list[Recorded]:
+        return self.unseal(self.stream(stream))
+
+    def unseal(self, rows: Rows) -> list[Recorded]:
+        unseal = self._mapper.unseal
+        return [
+            unseal(position, stream, version, name, state, _STAND_IN if has_payload else None)
+            for position, stream, version, name, state, has_payload in rows
+        ]
+
+    def _flow_of(self, position: int, state: bytes) -> Any:
+        return vars(self._mapper.unseal(position, "", 1, "ExecutionStarted", state, None).event)["flow"]
+
+    def _read_streams(self, names: list[str]) -> list[Rows] | None:
+        """None if they are too long to hold together; the caller then asks for fewer."""
+        names = [name for name in names if type(name) is str]
+        limit = _SLICE_ROWS if len(names) > 1 else LAST
+        rows = self.read(self._streams, streams=packed(names), limit=limit)
+        if len(rows) == limit:
+            self._slice_size = max(len(names) // 4, 1)
+            return None
+        if len(rows) < _SLICE_ROWS // 3:
+            self._slice_size = min(self._slice_size * 2, _SLICE_EXECUTIONS)
+        by_stream = defaultdict(list)
+        for row in rows:
+            by_stream[row[1]].append(row)
+        return [by_stream[name] for name in names if name in by_stream]

@@ -1,0 +1,154 @@
+"""Loads an export into a scratch file, where it can be read one execution at a time; and from there into a ledger."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import sqlalchemy as sa
+
+from ...domain.errors import NotAllowed
+from ...projections.problems import ProblemKind, Problems
+from ...scheduler.store import Head
+from ..sql.database import Database, Insert
+from ..sql.opening import create_ledger
+from ..sql.sqlite import Sqlite
+from ..sql.store import SqlStore
+from ..sql.transaction import SqlTransaction
+from .chain import ChainCheck, head_text
+from .comparing import Counts, Expected
+from .export_format import BadExport, File, Header, open_export
+from .lanes import remake_chore_lanes
+from .log import Log, Progress
+from .rebuilding import folded, save_rows, wake_lanes
+from .verifying import HistoryCheck, Verification, report
+
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 2048, 8 * 1024 * 1024
+_EXECUTIONS_AT_ONCE = 1000
+
+
+class Staged:
+    """An export's rows in a private temporary folder, which `close` deletes. Its chain is checked on the way in."""
+
+    header: Header
+    name: str
+
+    def __init__(self, file: File, progress: Progress, anchor: Head | None = None) -> None:
+        self._progress, self._anchor, self.problems = progress, anchor, Problems()
+        self._folder = tempfile.TemporaryDirectory(prefix="rerun-ledger-")
+        self.path = Path(self._folder.name).resolve() / "export.db"
+        self.database = Sqlite(self.path, read_only=False, may_create=True)
+        try:
+            self._load(file)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.close()
+        self._folder.cleanup()
+
+    def verify(self) -> Verification:
+        with Log(self.database).snapshot() as log:
+            rows = log.read(sa.select(sa.func.count()).select_from(log.tables.events))[0][0]
+            decisions = HistoryCheck(log, self.problems, self.header.payloads, now=None).run(rows, self._progress)
+        return report(self.problems, self._chain, decisions, self._anchor, self.header.payloads)
+
+    def refuse_if_unsound(self) -> None:
+        if self.problems.count:
+            raise BadExport(f"{self.name} does not verify. {self.problems.first[0]} `verify` lists all that is wrong.")
+
+    def project(self) -> None:
+        """Makes the scratch copy's own projections."""
+        store = SqlStore(self.database, None)
+        with store.transaction() as transaction:
+            log = Log(self.database)
+            log.connection, log.head = transaction.connection, transaction.log.head
+            _project(log, transaction, self._progress)
+            transaction.commit(wake_workers=False)
+
+    def copy_into(self, store: SqlStore) -> None:
+        """In one transaction, so that a crash leaves the ledger as empty as it was."""
+        database, tables = store.database, store.database.tables
+        with Log(self.database).snapshot() as log, store.transaction() as transaction:
+            connection = transaction.connection
+            check_empty(database, transaction.log.head)
+            connection.execute(tables.meta.update().values(ledger_id=self.header.ledger_id))
+            _insert_all(database, connection, Insert(tables.events), log.rows("Importing", self._progress))
+            _project(log, transaction, self._progress)
+            for name in transaction.log.flow_names():
+                remake_chore_lanes(transaction, [name])
+            transaction.commit(wake_workers=True)
+
+    def _load(self, file: File) -> None:
+        database = self.database
+        with open_export(file) as reader:
+            self.header, self.name = reader.header, reader.name
+            create_ledger(database, shared=False, ledger_id=self.header.ledger_id)
+            database.ledger_id = self.header.ledger_id
+            with database.connect() as connection:  # A scratch copy need not survive a crash.
+                connection.exec_driver_sql("PRAGMA journal_mode = OFF").all()
+                connection.exec_driver_sql("PRAGMA synchronous = OFF")
+            self._chain = ChainCheck(self.header.ledger_id, self._anchor, self.problems)
+            with database.locked() as locked:
+                # The chain or the replay reports rows that collide; they must not stop the load.
+                insert = Insert(database.tables.events, "ON CONFLICT DO NOTHING")
+                _insert_all(database, locked.connection, insert, self._checked(reader.rows()))
+                stored = locked.connection.scalar(sa.select(sa.func.count()).select_from(insert.table))
+                database.commit(locked)
+        self._chain.finish()
+        found = Head(self._chain.position, self._chain.hash)
+        if found != self.header.head:
+            text = f"The export ends with {head_text(found)}, not with the head that its header gives."
+            self.problems.add(found.position, ProblemKind.CHAIN, text)
+        if stored != self._chain.rows:
+            self.problems.add(None, ProblemKind.HISTORY, "Two events have the same position, or stream and version.")
+
+    def _checked(self, rows: Iterable[Sequence[Any]]) -> Iterable[Sequence[Any]]:
+        chain, total = self._chain, self.header.head.position
+        for row in rows:
+            chain.check(row)
+            if not chain.rows % _ROWS_AT_ONCE:
+                self._progress("Reading the export", chain.rows, total)
+            yield row
+        self._progress("Reading the export", chain.rows, total)
+
+
+def check_empty(database: Database, head: Head) -> None:
+    if head.position:
+        raise NotAllowed(f"{database.where} already has a history. Import into a new or empty ledger.")
+
+
+def _insert_all(database: Database, connection: sa.Connection, insert: Insert, rows: Iterable[Sequence[Any]]) -> None:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[4]) + len(row[6] or b"")
+        if len(batch) == _ROWS_AT_ONCE or size > _BYTES_AT_ONCE:
+            database.insert(connection, insert, batch)
+            batch, size = [], 0
+    database.insert(connection, insert, batch)
+
+
+def _project(log: Log, transaction: SqlTransaction, progress: Progress) -> None:
+    """Fills empty projections."""
+    counts, expected = Counts(), Expected()
+
+    def save() -> None:
+        save_rows(transaction, expected)
+        wake_lanes(transaction, expected.due.values())
+
+    for history in log.executions("Making the lists", progress):
+        counts.add(execution := folded(history))
+        expected.put(execution)
+        if len(expected.listing) == _EXECUTIONS_AT_ONCE:
+            save()
+            expected = Expected()
+    save()
+    transaction.listing.count(counts.tallies, counts.activity)

@@ -1,0 +1,239 @@
+"""Verifies a log: its chain, its payloads, every decision in it, and the projections made from it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from ...domain import events as e
+from ...domain.errors import DamagedLog
+from ...domain.execution import ExecutionState
+from ...domain.flow import FlowState, LedgerState
+from ...projections.past import Past
+from ...projections.problems import Problem, ProblemKind, Problems
+from ...projections.replay import Replay
+from ...projections.turns import Turn, check_turns
+from ...scheduler.store import Head
+from ..sql.database import Rows
+from .chain import ChainCheck, digest_in, head_text
+from .comparing import Counts, Expected, differences, misshapen, projection_tables, stored_counts, stray_labels
+from .lanes import unfindable_chores, unfindable_work
+from .log import LAST, Log, Progress
+
+_NO_ANCHOR = (
+    "No anchor was given, so a log that was cut short or rewritten as a whole would also pass. "
+    "Keep the head elsewhere, and give it as the anchor next time."
+)
+_NO_PAYLOADS = (
+    "This export has no payloads, so it cannot show whether inputs, outputs, error text, notes and config "
+    "are intact in the ledger, or were erased without a purge."
+)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`problems` holds the first hundred of `problem_count`, causes before their effects."""
+
+    ok: bool
+    problems: list[Problem]
+    problem_count: int
+    head: str
+    events: int
+    decisions: int
+    notes: list[str]  # What this verification could not show.
+
+
+def verify(log: Log, anchor: Head | None, progress: Progress, now: datetime | None, payloads: bool) -> Verification:
+    """Without `now`, the projections are left out."""
+    problems = Problems()
+    chain = ChainCheck(log.database.ledger_id, anchor, problems)
+    with log.snapshot():
+        for row in log.rows("Checking hashes", progress):
+            chain.check(row)
+        chain.finish()
+        decisions = HistoryCheck(log, problems, payloads, now).run(chain.rows, progress)
+    return report(problems, chain, decisions, anchor, payloads)
+
+
+def report(problems: Problems, chain: ChainCheck, decisions: int, anchor: Head | None, payloads: bool) -> Verification:
+    return Verification(
+        ok=not problems.count,
+        problems=problems.first,
+        problem_count=problems.count,
+        head=head_text(Head(chain.position, chain.hash)),
+        events=chain.rows,
+        decisions=decisions,
+        notes=[_NO_ANCHOR] * (anchor is None) + [_NO_PAYLOADS] * (not payloads),
+    )
+
+
+class HistoryCheck:
+    """Takes one execution after another, so memory does not grow with how many are unfinished."""
+
+    def __init__(self, log: Log, problems: Problems, payloads: bool, now: datetime | None) -> None:
+        self._log, self._problems, self._payloads, self._now = log, problems, payloads, now
+        self._past = Past(self._foldable)
+        self._counts, self._seen = Counts(), 0
+        self._flows: list[str] = []
+
+    def run(self, rows: int, progress: Progress) -> int:
+        """Returns how many decisions it checked."""
+        log = self._log
+        if self._now is not None:
+            for table in misshapen(log.connection, projection_tables(log.tables)):
+                self._stale(None, f"the table {table.name} is missing or has other columns")
+                self._now = None
+        with closing(sqlite3.connect("")) as spill:  # A nameless file, which sorts the turns by position.
+            spill.execute(f"CREATE TABLE turns ({', '.join(f'[{name}]' for name in Turn._fields)})")
+            insert, turns = f"INSERT INTO turns VALUES ({', '.join('?' * len(Turn._fields))})", list[Turn]()
+            replay = Replay(self._past, self._problems, turns.append)
+            for piece in log.slices():
+                expected = Expected()
+                for execution in self._executions(piece.streams, replay):
+                    if self._now is not None:
+                        self._project(execution, expected)
+                if self._now is not None:
+                    for position, text in differences(log, piece, expected):
+                        self._stale(position, text)
+                spill.executemany(insert, turns)
+                turns.clear()
+                progress("Deciding again", self._seen, rows)
+            in_order = map(Turn._make, spill.execute("SELECT * FROM turns ORDER BY position"))
+            check_turns(in_order, self._past, self._problems)
+        if self._seen != rows:
+            self._report_orphans()
+        if self._now is not None:
+            self._check_rest_of_projections(self._now)
+        return replay.decisions
+
+    def _executions(self, streams: list[Rows], replay: Replay) -> Iterator[ExecutionState]:
+        handovers = {}
+        for rows in streams:
+            self._seen += len(rows)
+            history, stream = self._read(rows), rows[0][1]
+            if history and self._now is not None and history[-1].at > self._now:
+                self._now = history[-1].at  # Its writers' clocks may be ahead of ours.
+            if not stream.startswith(ExecutionState.prefix):
+                self._check_other(history)
+            elif history and (execution := replay.check(history)):
+                if execution.handler_execution:
+                    handovers[ExecutionState.prefix + execution.handler_execution] = history[-1].position
+                yield execution
+        for stream in handovers.keys() - self._log.existing(handovers):
+            self._problems.add(handovers[stream], ProblemKind.HISTORY, "Its error handler was never started.")
+
+    def _read(self, rows: Rows) -> list[e.Recorded]:
+        """A stream's events, or none if one of them cannot be read."""
+        try:
+            history = self._log.unseal(rows)
+        except DamagedLog:
+            position, _, _, name, *_ = next(row for row in rows if not self._is_readable(row))
+            text = f"The event ({name!r:.60}) cannot be read: it is damaged, or comes from a newer release."
+            self._problems.add(position, ProblemKind.HISTORY, text)
+            return []
+        erased_before, before = _erased_before(history), 0
+        for expected, (position, stream, version, _, state, has_payload) in enumerate(rows, 1):
+            if version != expected or position <= before:
+                text = f"The event is numbered {version!r} in its stream {stream!r}, out of turn."
+                self._problems.add(position, ProblemKind.HISTORY, text)
+                return []
+            before = position
+            if position < erased_before:
+                if has_payload:
+                    self._problems.add(position, ProblemKind.PAYLOAD, "The payload was purged, and is still there.")
+            elif not has_payload and self._payloads and b'"payload"' in state and digest_in(state):
+                self._problems.add(position, ProblemKind.PAYLOAD, "The payload is gone, and no purge is on record.")
+        return history
+
+    def _is_readable(self, row: Rows) -> bool:
+        try:
+            return bool(self._log.unseal([row]))
+        except DamagedLog:
+            return False
+
+    def _foldable(self, stream: str) -> list[e.Recorded]:
+        """A flow's or the ledger's events, up to the first that is unsound. That one is reported in its turn."""
+        rows = self._log.stream(stream)
+        readable = next((count for count, row in enumerate(rows) if not self._is_readable(row)), len(rows))
+        history = self._log.unseal(rows[:readable])
+        return history[: _fitting(history)]
+
+    def _check_other(self, history: list[e.Recorded]) -> None:
+        if (fitting := _fitting(history)) < len(history):
+            odd = history[fitting]
+            text = f"The {type(odd.event).__name__} does not fit its stream {odd.originator_id!r}."
+            self._problems.add(odd.position, ProblemKind.HISTORY, text)
+        elif history and (name := FlowState.id_in(history[0].originator_id)):
+            self._flows.append(name)
+
+    def _report_orphans(self) -> None:
+        events, first = self._log.tables.events, self._log.tables.events.alias()
+        begun = sa.exists().where(first.c.stream == events.c.stream, first.c.version == 1)
+        position = self._log.read(sa.select(sa.func.min(events.c.position)).where(~begun))[0][0]
+        self._problems.add(position, ProblemKind.HISTORY, "The event belongs to a stream that has no first event.")
+
+    def _project(self, execution: ExecutionState, expected: Expected) -> None:
+        try:
+            expected.put(execution)
+            self._counts.add(execution)
+        except LookupError:
+            pass  # Only after a history that the replay has found wrong.
+
+    def _check_rest_of_projections(self, now: datetime) -> None:
+        log = self._log
+        for table, wanted in self._counts.by_table(log.tables).items():
+            stored = stored_counts(log.connection, table)
+            for key in stored.keys() | wanted.keys():
+                if stored.get(key, 0) != wanted[key]:
+                    what = ", ".join(str(part) for part in key if part)
+                    self._stale(None, f"{table.name} counts {stored.get(key, 0)!r} for ({what!r}), not {wanted[key]}")
+        after = None
+        while True:
+            strays, after = stray_labels(log, after)
+            for label, position in strays:
+                self._stale(position, f"{log.tables.labels.name} has the stray label {label!r}")
+            if after is None:
+                break
+        for position, text in unfindable_work(log, self._past, now):
+            self._stale(position, text)
+        for name in self._flows:
+            flow = self._past.flow(name).before(LAST)
+            for text in unfindable_chores(log, flow, now) if flow else ():
+                self._stale(None, text)
+
+    def _stale(self, position: object, text: str) -> None:
+        text = f"The projections differ from the log: {text}. Run `rerun-ledger rebuild`."
+        self._problems.add(position if isinstance(position, int) else None, ProblemKind.PROJECTION, text)
+
+
+def _fitting(history: list[e.Recorded]) -> int:
+    """How many of a flow's or the ledger's events fit those before them."""
+    state: FlowState | LedgerState | None = None
+    for count, recorded in enumerate(history):
+        stream = recorded.originator_id
+        is_flow = stream.startswith(FlowState.prefix)
+        if not (is_flow or stream == LedgerState.prefix):
+            return count
+        state = state or (FlowState(stream.removeprefix(FlowState.prefix)) if is_flow else LedgerState(""))
+        if isinstance(state, FlowState):
+            event = recorded.event
+            misnumbered = isinstance(event, e.FlowDefined) and event.flow_version != len(state.versions) + 1
+            if misnumbered or isinstance(event, e.FlowCreated) != (count == 0):
+                return count
+        try:
+            state.apply(recorded)
+        except DamagedLog:
+            return count
+    return len(history)
+
+
+def _erased_before(history: list[e.Recorded]) -> int:
+    """The position before which the stream's payloads are purged."""
+    if history[0].originator_id.startswith(ExecutionState.prefix):
+        return max((each.position for each in history if type(each.event) is e.ExecutionPurged), default=0)
+    through = max((each.event.flow_version for each in history if isinstance(each.event, e.FlowPurged)), default=0)
+    defined = [each.position for each in history if isinstance(each.event, e.FlowDefined)][:through]
+    return defined[-1] + 1 if defined else 0

@@ -1,0 +1,188 @@
+"""Replays one execution, and decides each of its recorded decisions again from the history before it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..domain import events as e
+from ..domain.admission import line_of
+from ..domain.decisions import LOGIC, decide
+from ..domain.errors import DamagedLog
+from ..domain.execution import ExecutionState, Pending
+from ..domain.flow import FlowState
+from ..domain.vocabulary import AttemptKind, Status
+from .past import Past
+from .problems import ProblemKind, Problems
+from .turns import CLAIMED, ENDED, Turn, check_turn
+
+DECIDERS = {LOGIC: decide}
+"""The decision logic of every release, by the version that its decisions carry."""
+
+
+class _Wrong(Exception):
+    def __init__(self, text: str, kind: ProblemKind = ProblemKind.HISTORY) -> None:
+        self.text, self.kind = text, kind
+
+
+class Replay:
+    def __init__(self, past: Past, problems: Problems, defer: Callable[[Turn], None]) -> None:
+        """`defer` takes the turns that can only be judged beside other executions', by `check_turns`."""
+        self._past, self._problems, self._defer = past, problems, defer
+        self.decisions = 0
+        checks: tuple[tuple[Any, Callable[[ExecutionState, Any, e.Recorded], None]], ...] = (
+            (e.ExecutionStarted, self._started),
+            (e.RerunHeld, self._held),
+            (e.Decision, self._decided),
+            ((e.AttemptStarted, e.AttemptResumed), self._claimed),
+            (e.LateReportNoted, self._reported_late),
+            ((e.AttemptEvent, e.ExecutionSucceeded), self._reported),
+        )
+        self._checks = {
+            kind: next((check for bases, check in checks if issubclass(kind, bases)), None)
+            for kind in e.EVENTS.values()
+        }
+
+    def check(self, history: list[e.Recorded]) -> ExecutionState | None:
+        """Returns the execution as it stands at the end, unless its events make none."""
+        first, checks = history[0], self._checks
+        execution = ExecutionState(first.originator_id.removeprefix(ExecutionState.prefix))
+        if not isinstance(first.event, e.ExecutionStarted):
+            self._problems.add(first.position, ProblemKind.HISTORY, f"{execution.id!r} was never started.")
+            return None
+        self._flow_past = self._past.flow(first.event.flow)
+        takes_turns, owed_at, running = self._flow_past.takes_turns, 0, False
+        for recorded in history:
+            event = recorded.event
+            if owed_at and not (recorded.position == owed_at and isinstance(event, e.Decision)):
+                self._missing_decision(execution, owed_at)
+            try:
+                if check := checks[type(event)]:
+                    check(execution, event, recorded)
+            except _Wrong as wrong:
+                text = f"The {type(event).__name__} of {execution.id!r} {wrong.text}."
+                self._problems.add(recorded.position, wrong.kind, text)
+            try:
+                execution.apply(recorded)
+            except DamagedLog:
+                text = f"The {type(event).__name__} of {execution.id!r} does not fit the events before it."
+                self._problems.add(recorded.position, ProblemKind.HISTORY, text)
+                return None
+            owed = execution.undecided or execution.asked or (execution.closing and execution.pending)
+            owed_at = recorded.position + 1 if owed else 0
+            if takes_turns:
+                if running and execution.status is not Status.RUNNING:
+                    self._defer(Turn(recorded.position, ENDED, execution.id, execution.flow))
+                running = execution.status is Status.RUNNING
+        if owed_at:
+            self._missing_decision(execution, owed_at)
+        return execution
+
+    def _missing_decision(self, execution: ExecutionState, position: int) -> None:
+        text = f"A decision on {execution.id!r} is missing: the event before this position called for one."
+        self._problems.add(position, ProblemKind.DECISION, text)
+
+    def _flow(self, event: e.Event, position: int) -> FlowState:
+        flow = self._flow_past.before(position)
+        if flow is None:
+            raise _Wrong("belongs to a flow that did not exist")
+        if (claimed := event.__dict__.get("flow_version", flow.current.number)) != flow.current.number:
+            raise _Wrong(f"names version {claimed} of a flow that was at version {flow.current.number}")
+        return flow
+
+    def _started(self, execution: ExecutionState, event: e.ExecutionStarted, recorded: e.Recorded) -> None:
+        if execution.version:
+            raise _Wrong("starts it a second time")
+        self._flow(event, recorded.position)
+
+    def _decided(self, execution: ExecutionState, event: e.Decision, recorded: e.Recorded) -> None:
+        self.decisions += 1
+        _check_logic(event)
+        flow, draw = self._flow(event, recorded.position), event.__dict__.get("draw") or 0
+        if not 0 <= draw <= 1:
+            raise _Wrong(f"drew {draw} for its jitter, which is not from 0 to 1", ProblemKind.DECISION)
+        expected = self._owed(execution, flow, recorded, event.logic, draw)
+        if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
+            raise _Wrong(f"is not what the policy gave: {_contrast(event, expected)}", ProblemKind.DECISION)
+        if isinstance(event, e.RerunNotScheduled) and event.switches_off:
+            after = self._flow_past.before(recorded.position + 2)
+            if after and after.switched_on:
+                raise _Wrong("switches the flow off, and the flow stayed on")
+
+    def _owed(
+        self, execution: ExecutionState, flow: FlowState, recorded: e.Recorded, logic: int, draw: float = 0
+    ) -> e.Decision | None:
+        handler = self._past.handler_before(flow, recorded.position)
+        try:
+            return DECIDERS[logic](execution, flow, recorded.at, draw, handler)
+        except (LookupError, AssertionError, ArithmeticError, ValueError, TypeError):
+            raise _Wrong("follows a history on which nothing can be decided") from None
+
+    def _held(self, execution: ExecutionState, event: e.RerunHeld, recorded: e.Recorded) -> None:
+        self.decisions += 1
+        _check_logic(event)
+        self._flow(event, recorded.position)
+        pending = _due_work(execution, recorded)
+        if event.due_at != pending.due_at:
+            raise _Wrong(f"holds work due at {event.due_at}, which was due at {pending.due_at}", ProblemKind.DECISION)
+        self._take_turn(execution, recorded.position, event.reason, pending, limit=event.limit)
+
+    def _claimed(
+        self, execution: ExecutionState, event: e.AttemptStarted | e.AttemptResumed, recorded: e.Recorded
+    ) -> None:
+        flow, pending = self._flow(event, recorded.position), _due_work(execution, recorded)
+        if isinstance(event, e.AttemptStarted):
+            grant, for_recovery = pending.grant, pending.kind is AttemptKind.RECOVERY
+            reuses = execution.progress.reusable(grant.restart, for_recovery) if grant else 0
+            group, kind = flow.policy.concurrency.group, event.kind
+            granted = pending.kind, len(execution.attempts) + 1, reuses, group
+            if (kind, event.attempt, event.reuses, event.group) != granted:
+                raise _Wrong("is not the attempt that was granted", ProblemKind.DECISION)
+        elif pending.kind is None and event.attempt == len(execution.attempts) > 0:
+            group, kind = execution.group, execution.attempts[-1].kind
+        else:
+            raise _Wrong("resumes an attempt that was not waiting")
+        if owed := self._owed(execution, flow, recorded, LOGIC):
+            raise _Wrong(f"came where the policy gave {_named(owed)}", ProblemKind.DECISION)
+        line = line_of(execution.flow, group, execution.origin.share)
+        self._take_turn(execution, recorded.position, CLAIMED, pending, line=line, kind=kind)
+
+    def _take_turn(self, execution: ExecutionState, position: int, move: str, pending: Pending, **facts: Any) -> None:
+        turn = Turn(position, move, execution.id, execution.flow, pending.kind, execution.origin.share, **facts)
+        if self._flow_past.takes_turns:
+            self._defer(turn)
+        else:
+            check_turn(turn, (), self._past, self._problems)
+
+    def _reported(self, execution: ExecutionState, event: e.Event, recorded: e.Recorded) -> None:
+        attempt = len(execution.attempts)
+        if not execution.claim or event.__dict__.get("attempt", attempt) != attempt:
+            raise _Wrong("belongs to no attempt that a worker held")
+
+    def _reported_late(self, execution: ExecutionState, event: e.LateReportNoted, recorded: e.Recorded) -> None:
+        if event.attempt not in execution.broken_claims.values():
+            raise _Wrong("belongs to no attempt that had lost its worker")
+
+
+def _check_logic(event: e.Decision) -> None:
+    if event.logic not in DECIDERS:
+        text = f"was made by version {event.logic} of the decision logic, which this release lacks: upgrade it"
+        raise _Wrong(text, ProblemKind.DECISION)
+
+
+def _due_work(execution: ExecutionState, recorded: e.Recorded) -> Pending:
+    pending = execution.pending
+    if pending is None:
+        raise _Wrong("came with no attempt granted", ProblemKind.DECISION)
+    if pending.due_at > recorded.at:
+        raise _Wrong(f"came at {recorded.at}, before the work was due at {pending.due_at}", ProblemKind.DECISION)
+    return pending
+
+
+def _named(decision: e.Decision | None) -> str:
+    return f"{type(decision).__name__} ({decision.reason})" if decision else "no decision"
+
+
+def _contrast(recorded: e.Decision, expected: e.Decision | None) -> str:
+    if expected is None or _named(expected) != _named(recorded):
+        return f"it says {recorded.reason}, and deciding again gives {_named(expected)}"
+    was, again = recorded.model_dump(mode="json"), expected.model_dump(mode="json")
+    return "; ".join(f"{name} is {was[name]!r}, not {again[name]!r}" for name in was if was[name] != again[name])
