@@ -23,7 +23,18 @@ from ..sql.database import Insert
 from ..sql.schema import Tables
 from ..sql.store import SqlStore
 from ..sql.transaction import SqlTransaction
-from .comparing import PAGE, Counts, Expected, Key, differences, misshapen, projection_tables, stored_counts, stray_labels, within
+from .comparing import (
+    PAGE,
+    Counts,
+    Expected,
+    Key,
+    differences,
+    misshapen,
+    projection_tables,
+    stored_counts,
+    stray_labels,
+    within,
+)
 from .lanes import is_usable, remake_chore_lanes
 from .log import FIRST, LAST, Log, Progress, Slice
 

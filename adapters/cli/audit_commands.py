@@ -1,5 +1,128 @@
-"""Commands that question and check the history."""
+"""Commands that check the history, copy it, and erase data from it."""
+
+import sys
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
+from ...domain.errors import InvalidArgument
+from ...domain.times import plural
+from ..audit.export_format import File
+from ..ledger import Ledger
+from ..ledger.exporting import write_lines
+from . import question_commands
+from .exits import Exit
+from .ledgers import database_url, open_for_reading, open_for_writing
+from .options import shared
+from .output import print_json, say, text
+from .progress import progress_bars
+
 commands = typer.Typer()
+commands.add_typer(question_commands.commands)
+_PANEL = "Audit"
+
+Anchor = Annotated[str | None, typer.Option("--anchor", metavar="HEAD", help="A head that was kept earlier.")]
+
+
+class Sheet(StrEnum):
+    attempts = "attempts"
+    decisions = "decisions"
+
+
+@commands.command(rich_help_panel=_PANEL)
+def head() -> None:
+    """Print a digest of the log so far, to keep elsewhere as an anchor."""
+    with open_for_reading() as ledger:
+        digest = ledger.head()
+    if shared.json:
+        print_json({"head": digest})
+    else:
+        print(digest)
+
+
+@commands.command(rich_help_panel=_PANEL)
+def verify(
+    export: Annotated[str | None, typer.Option(metavar="FILE", help="Verify this export, with no database.")] = None,
+    anchor: Anchor = None,
+) -> None:
+    """Check the hash chain, the payloads and the projections, and decide every decision again."""
+    with progress_bars() as progress:
+        if export is None:
+            with open_for_reading() as ledger:
+                report = ledger.verify(anchor, progress)
+        else:
+            report = Ledger.verify_export(_source(export), anchor, progress)
+    checked = f"{plural(report.events, 'event')} and {plural(report.decisions, 'decision')}"
+    if shared.json:
+        print_json(report)
+    elif report.ok:
+        say(text("Verified: ", "bold green"), checked, ", and the anchor is in the log." if anchor else ".")
+        print(f"Head: {report.head}")
+        for note in report.notes:
+            say(note, style="dim")
+    else:
+        say(text("Not verified: ", "bold red"), f"{plural(report.problem_count, 'problem')} in {checked}.")
+        for problem in report.problems:
+            say(problem)
+        if unlisted := report.problem_count - len(report.problems):
+            say(f"… and {unlisted:,} more.")
+    if not report.ok:
+        raise typer.Exit(Exit.REFUSED)
+
+
+@commands.command(rich_help_panel=_PANEL)
+def export(
+    file: Annotated[str, typer.Argument(metavar="[FILE]", help="Where to write. Default: standard output.")] = "-",
+    payloads: Annotated[bool, typer.Option(help="Include inputs, outputs, error text, notes and config.")] = True,
+    csv: Annotated[Sheet | None, typer.Option(help="Write this table as CSV in place of the log.")] = None,
+) -> None:
+    """Write the log as JSON Lines, or its attempts or decisions as CSV."""
+    target: File = sys.stdout.buffer if file == "-" else file
+    if csv is None and file.lower().endswith(".csv"):
+        raise InvalidArgument("The log is JSON Lines. For CSV, add --csv attempts or --csv decisions.")
+    with open_for_reading() as ledger, progress_bars(hidden=file == "-" and sys.stdout.isatty()) as progress:
+        if csv:
+            write_lines(
+                target, map(str.encode, ledger.export_csv_lines(csv.value, zone=shared.zone, progress=progress))
+            )
+        digest = None if csv else ledger.export(target, payloads, progress)
+    if file == "-":
+        return
+    if shared.json:
+        print_json({"file": file, "head": digest})
+    else:
+        say(f"Wrote {file}." + (f" Head: {digest}" if digest else ""))
+
+
+@commands.command("import", rich_help_panel=_PANEL)
+def import_(
+    file: Annotated[str, typer.Argument(help="An export with payloads, or - for standard input.")],
+    anchor: Anchor = None,
+) -> None:
+    """Verify an export, and copy all of it or none into a new or empty ledger."""
+    with (
+        progress_bars() as progress,
+        Ledger.import_export(_source(file), database_url(), anchor=anchor, progress=progress) as ledger,
+    ):
+        digest = ledger.head()
+    if shared.json:
+        print_json({"head": digest})
+    else:
+        say(f"Imported. Head: {digest}")
+
+
+@commands.command(rich_help_panel=_PANEL)
+def rebuild() -> None:
+    """Remake the lists, counts and due work from the log. Workers may keep running."""
+    with open_for_writing() as ledger, progress_bars() as progress:
+        done = ledger.rebuild(progress)
+    if shared.json:
+        print_json(done)
+    else:
+        mended = f"The rows of {done.mended:,} had to be mended." if done.mended else "None of their rows was wrong."
+        say(f"Rebuilt {plural(done.executions, 'execution')} from {plural(done.events, 'event')}. {mended}")
+
+
+def _source(file: str) -> File:
+    return sys.stdin.buffer if file == "-" else file

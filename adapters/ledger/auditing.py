@@ -5,9 +5,10 @@ from ..audit.log import Log, Progress, no_progress
 from ..audit.rebuilding import Rebuild, Rebuilt
 from ..audit.verifying import Verification, verify
 from .exporting import Exporting
+from .questioning import Questioning
 
 
-class Auditing(Exporting):
+class Auditing(Exporting, Questioning):
     def head(self) -> str:
         """A digest of the whole log so far. Keep it elsewhere, and later give it to `verify` as the anchor."""
         return head_text(self._store.application.recorder.head())

@@ -1,22 +1,28 @@
 """Taking the history out of a ledger, reading it there, and putting it into another."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, tzinfo
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Literal, Self
 
 import sqlalchemy as sa
 
 from ...domain.errors import InvalidArgument
+from ...projections.sheets import SHEETS
 from ...scheduler.inbox import absorb_inbox
 from ..audit.chain import head_text, parse_head
 from ..audit.export_format import BadExport, File, export_lines
 from ..audit.log import Log, Progress, no_progress
+from ..audit.spreadsheet import csv_lines
 from ..audit.staging import Staged
 from ..audit.verifying import Verification
 from .reading import Reading
+
+log = logging.getLogger("rerun_ledger")
 
 
 class Exporting(Reading):
@@ -24,13 +30,21 @@ class Exporting(Reading):
 
     def export(self, file: File, payloads: bool = True, progress: Progress | None = None) -> str:
         """Writes the log as JSON Lines, to a path or a binary file, and returns the head that it ends with."""
-        log = self._whole_log()
-        write_lines(file, export_lines(log, payloads and self._has_payloads, progress or no_progress))
-        return head_text(log.head)
+        source = self._whole_log()
+        write_lines(file, export_lines(source, payloads and self._has_payloads, progress or no_progress))
+        return head_text(source.head)
 
     def export_lines(self, payloads: bool = True, progress: Progress | None = None) -> Iterator[bytes]:
         """The lines of an export. It holds a connection until it is exhausted or closed."""
         return export_lines(self._whole_log(), payloads and self._has_payloads, progress or no_progress)
+
+    def export_csv_lines(
+        self, sheet: Literal["attempts", "decisions"], *, zone: tzinfo = UTC, progress: Progress | None = None
+    ) -> Iterator[str]:
+        """Every attempt, or every decision, as CSV that is safe to open in a spreadsheet. It has no payloads."""
+        if sheet not in SHEETS:
+            raise InvalidArgument(f"CSV is of 'attempts' or of 'decisions', got {sheet!r}.")
+        return csv_lines(Log(self._store.database), SHEETS[sheet], zone, progress or no_progress)
 
     @classmethod
     def verify_export(cls, file: File, anchor: str | None = None, progress: Progress | None = None) -> Verification:
@@ -91,10 +105,15 @@ class Exporting(Reading):
 
     def _whole_log(self) -> Log:
         """Starts that hosts have committed are moved into the log first, so that a copy of it lacks none."""
+        self._take_mail()
+        if self._store.database.refusal_to_write and self._store.has_mail():
+            log.warning("Some starts that hosts have committed are not in the log yet. Run a worker to move them in.")
+        return Log(self._store.database)
+
+    def _take_mail(self) -> None:
         store = self._store
         while not store.database.refusal_to_write and store.has_mail() and self._write(absorb_inbox, None):
             pass
-        return Log(store.database)
 
 
 def write_lines(file: File, lines: Iterable[bytes]) -> None:
