@@ -121,8 +121,8 @@ class Replay:
         _check_logic(event)
         self._flow(event, recorded.position)
         pending = _due_work(execution, recorded)
-        if event.due_at != pending.due_at:
-            raise _Wrong(f"holds work due at {event.due_at}, which was due at {pending.due_at}", ProblemKind.DECISION)
+        if (event.kind, event.due_at) != (pending.kind, pending.due_at):
+            raise _Wrong("holds other work than was due", ProblemKind.DECISION)
         self._take_turn(execution, recorded.position, event.reason, pending, limit=event.limit)
 
     def _claimed(
@@ -146,7 +146,8 @@ class Replay:
         self._take_turn(execution, recorded.position, CLAIMED, pending, line=line, kind=kind)
 
     def _take_turn(self, execution: ExecutionState, position: int, move: str, pending: Pending, **facts: Any) -> None:
-        turn = Turn(position, move, execution.id, execution.flow, pending.kind, execution.origin.share, **facts)
+        resumes_rerun, share = len(execution.attempts) > 1, execution.origin.share
+        turn = Turn(position, move, execution.id, execution.flow, pending.kind, resumes_rerun, share, **facts)
         if self._flow_past.takes_turns:
             self._defer(turn)
         else:

@@ -19,6 +19,7 @@ class Turn(NamedTuple):
     id: str
     flow: str
     waiting: str | None = None  # The kind of attempt that was due; None for the rest of one.
+    resumes_rerun: bool = False
     share: str | None = None
     limit: int | None = None  # Of a hold.
     line: str = ""  # Of a claim, as is `kind`.
@@ -41,7 +42,7 @@ def check_turn(turn: Turn, running: Sequence[Running], past: Past, problems: Pro
     flow = past.flow(turn.flow).before(turn.position)
     assert flow is not None
     kind = AttemptKind(turn.waiting) if turn.waiting else None
-    hold = find_hold(cast(Work, _Moment(past, turn.position)), flow, kind, turn.share, running)
+    hold = find_hold(cast(Work, _Moment(past, turn.position)), flow, kind, turn.share, running, turn.resumes_rerun)
     if turn.move == CLAIMED:
         if hold:
             text = f"{turn.id!r} was claimed by a worker when it had to be held ({hold.reason})."

@@ -23,10 +23,10 @@ def is_usable(row: LaneRow, flow_named: Callable[[str], FlowState | None]) -> bo
         return False
     try:
         lane = lane_with(row.key)
-    except TypeError:
+        flow = flow_named(row.flow) if lane.key == row.key and lane.flow == row.flow else None
+        return flow is not None and bool(lane.kind or lane.track in CHORES or lane.version in flow.versions)
+    except (TypeError, ValueError):
         return False
-    flow = flow_named(row.flow) if lane.key == row.key and lane.flow == row.flow else None
-    return flow is not None and bool(lane.kind or lane.track in CHORES or lane.track in map(str, flow.versions))
 
 
 def remake_chore_lanes(transaction: Transaction, names: list[str]) -> None:

@@ -19,6 +19,7 @@ from ...domain.vocabulary import LIVE, Reason
 from ...domain.work import Work
 from ...projections.due import lane_with
 from ...scheduler.batch import Batch
+from ...scheduler.chores import CHORES
 from ..sql.finding import MAX_PAGE, Filter, Finder
 from ..sql.transaction import SqlTransaction
 from .auditing import Auditing
@@ -86,7 +87,8 @@ class Erasing(Bulk, Auditing):
         transaction, lanes = cast(SqlTransaction, batch.transaction), self._store.database.tables.lanes
         yield from (each.id for each in transaction.listing.running() if each.flow == flow.id)
         keys = transaction.connection.scalars(sa.select(lanes.c.key).where(lanes.c.flow == flow.id))
-        old = [key for key in keys if (track := lane_with(key).track).isdecimal() and int(track) <= through]
+        resuming = (lane for lane in map(lane_with, keys) if lane.kind is None and lane.track not in CHORES)
+        old = [lane.key for lane in resuming if lane.version <= through]
         yield from (row.id for row in transaction.lanes.heads(old, 1))
 
     def _ended_by(self, cutoff: datetime, filter: Filter) -> builtins.list[str]:
