@@ -4,7 +4,16 @@ from typing import Annotated, Any
 
 import typer
 
-from . import audit_commands, check_commands, serve_commands
+from . import (
+    act_commands,
+    audit_commands,
+    check_commands,
+    flow_commands,
+    policy_commands,
+    read_commands,
+    run_commands,
+    serve_commands,
+)
 from .options import shared_options
 
 
@@ -26,11 +35,13 @@ def _root(
 
 def command_tree() -> Any:
     app = typer.Typer(callback=_root, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-    policy = typer.Typer(help="Read, apply and check rerun policies.")
-    policy.add_typer(check_commands.commands)
-    app.add_typer(policy, name="policy")
-    for module in (audit_commands, serve_commands):
+    for module in (run_commands, serve_commands, read_commands, act_commands, flow_commands, audit_commands):
         app.add_typer(module.commands)
+    app.add_typer(flow_commands.group, name="flow", rich_help_panel="Flows and policies")
+    policy = typer.Typer(help="Read, apply and check rerun policies.")
+    for module in (policy_commands, check_commands):
+        policy.add_typer(module.commands)
+    app.add_typer(policy, name="policy", rich_help_panel="Flows and policies")
     holder = typer.Typer(add_completion=False)
     holder.command()(shared_options)
     root = typer.main.get_command(app)

@@ -1,5 +1,6 @@
 """Opening the ledger that `--db` names."""
 
+from pathlib import Path
 from typing import Any
 
 from ..ledger import Ledger
@@ -19,3 +20,8 @@ def open_for_reading() -> Ledger:
 def open_for_writing(create: bool = False, **options: Any) -> Ledger:
     """Few commands `create`: a mistyped path should be an error, not a new and empty ledger."""
     return Ledger(database_url(), create=create, **options)
+
+
+def open_reader(export: Path | None, lists: bool = False) -> Ledger:
+    """The ledger, or an export in its place."""
+    return open_for_reading() if export is None else Ledger.open_export(export, lists=lists)

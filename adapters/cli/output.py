@@ -7,12 +7,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+import typer
 from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
-from rich.table import Table
 from rich.text import Text
 
 from ..jsonable import jsonable
+from .columns import Columns
+from .exits import Exit
 from .options import shared
 
 _UNWRAPPED = 1_000_000
@@ -55,22 +57,49 @@ def say(*parts: object, style: str = "", stderr: bool = False) -> None:
 
 def show(renderable: RenderableType, stderr: bool = False) -> None:
     out = console(stderr)
-    with out:
-        for line in Segment.split_lines(out.render(renderable)):
-            while line and not line[-1].text.strip():
-                line.pop()
-            last = [Segment(line.pop().text.rstrip(), style) for style in [each.style for each in line[-1:]]]
-            out.print(Segments([*line, *last, Segment.line()]), end="", crop=False)
+    lines = Segment.split_lines(out.render(renderable))
+    out.print(Segments([segment for line in lines for segment in _ended(line)]), end="", crop=False)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], header: bool = True) -> Table:
-    """The last column wraps first. No cell is ever cut, so an id can always be copied."""
-    grid = Table(box=None, pad_edge=False, header_style="dim", show_header=header)
-    for heading in headings:
-        grid.add_column(text(heading), overflow="fold")
-    for row in rows:
-        grid.add_row(*map(text, row))
-    return grid
+def _ended(line: list[Segment]) -> list[Segment]:
+    """Without the spaces that pad it."""
+    while line and not line[-1].text.strip():
+        line.pop()
+    if line:
+        line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
+    return [*line, Segment.line()]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], header: bool = True) -> Columns:
+    top = [[text(each, "dim") for each in headings]] if header else []
+    return Columns(top + [[text(cell) for cell in row] for row in rows])
+
+
+def fields(*pairs: tuple[str, object]) -> Columns:
+    """Names beside their values. A pair with no value is left out."""
+    return Columns([[text(name, "dim"), text(value)] for name, value in pairs if value])
+
+
+def heading(title: str) -> None:
+    say()
+    say(title, style="bold")
+
+
+def compact(value: object, most: int = 300) -> str:
+    """A user's value on one line."""
+    written = json.dumps(value, ensure_ascii=False)
+    return written if len(written) <= most else f"{written[:most]}... (--json has it all)"
+
+
+def confirm(question: str) -> None:
+    if not typer.confirm(printable(question), err=True):
+        say("Nothing was changed.", stderr=True)
+        raise typer.Exit(Exit.REFUSED)
+
+
+def someone_is_there() -> bool:
+    """Whether to ask before acting. A script is never asked."""
+    return not shared.json and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
 
 
 def moment(at: datetime | None) -> str:

@@ -1,6 +1,7 @@
 """Times, labels and filters as people type them."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,8 @@ from .options import shared
 _TIMES = "a time such as 2027-01-04T13:00, '2h ago' or 'in 30m'"
 
 At = Annotated[str | None, typer.Option("--at", metavar="WHEN", help=f"As of a log position, or {_TIMES}.")]
+Export = Annotated[Path | None, typer.Option("--export", metavar="FILE", help="Read an export, not a database.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. Only a terminal is ever asked.")]
 
 
 def _filter_option(name: str, metavar: str, help: str) -> object:

@@ -43,7 +43,8 @@ class BulkOptions(Filter, total=False):
 class Bulk(Operating, Reading):
     """The selection is fixed when the call begins, so each execution is acted on once, oldest first.
 
-    It is committed in pieces: after an error, the pieces already passed to `progress` stand.
+    One that does not match the filter when its turn comes is left alone, even if it is among the `ids`.
+    The work is committed in pieces: after an error, the pieces already passed to `progress` stand.
     """
 
     def rerun_many(self, ids: Iterable[str] | None = None, **options: Unpack[BulkOptions]) -> builtins.list[BulkResult]:
@@ -99,15 +100,12 @@ class Bulk(Operating, Reading):
     def _select(self, ids: Iterable[str] | None, filter: Filter, everything: bool) -> builtins.list[str]:
         finder = Finder(self._store.database)
         newest = finder.page(filter, 1, None, oldest_first=False)  # A misspelt filter is refused here.
-        narrows = any(filter.values())
-        if ids is not None:
-            if narrows or everything:
-                raise InvalidArgument("Give either ids or a filter, not both.")
-            return _checked_ids(ids)
-        if not narrows and not everything:
-            raise InvalidArgument("Give ids or a filter. To act on every execution, pass everything=True.")
         if flow := filter.get("flow"):
             self.flow(flow)  # A misspelt name should not look like a flow with nothing to do.
+        if ids is not None:
+            return _checked_ids(ids)
+        if not any(filter.values()) and not everything:
+            raise InvalidArgument("Give ids or a filter. To act on every execution, pass everything=True.")
         selected: builtins.list[str] = []
         after = 0
         while newest and after < newest[0].position and (page := finder.page(filter, MAX_PAGE, after, True)):

@@ -62,8 +62,8 @@ def act_on_each(
         execution = work.find_execution(id) if id.isprintable() else None
         if execution is None:
             return BulkResult(id, False, UNKNOWN_EXECUTION, str(unknown_execution(id)))
-        if not _still_matches(execution, filter):
-            text = f"It has moved on since it was selected, and is now {execution.status}. It is left alone."
+        if not _matches(execution, filter):
+            text = f"It is now {execution.status} and does not match the filter, so it is left alone."
             return BulkResult(id, False, NO_LONGER_MATCHES, text)
         try:
             return action(work, execution, note, zone)
@@ -73,12 +73,16 @@ def act_on_each(
     return [act(id) for id in ids]
 
 
-def _still_matches(execution: ExecutionState, filter: Filter) -> bool:
-    """Of what a filter names, only these can change."""
-    status, step, error = filter.get("status"), filter.get("step"), filter.get("error")
-    if status and execution.status not in ([status] if isinstance(status, str) else status):
-        return False
-    if step is None and error is None:
-        return True
-    row = listing_row(execution)
-    return step in (None, row.step) and (error is None or str(error) in (row.error, str(row.error_status)))
+def _matches(execution: ExecutionState, filter: Filter) -> bool:
+    row, started_at = listing_row(execution), execution.started_at
+    status, error = filter.get("status"), filter.get("error")
+    since, until = filter.get("since"), filter.get("until")
+    return (
+        filter.get("flow") in (None, row.flow)
+        and (not status or row.status in ([status] if isinstance(status, str) else status))
+        and filter.get("step") in (None, row.step)
+        and (error is None or str(error) in (row.error, str(row.error_status)))
+        and (filter.get("labels") or {}).items() <= (execution.origin.labels or {}).items()
+        and (since is None or since <= started_at)
+        and (until is None or started_at < until)
+    )

@@ -1,0 +1,118 @@
+"""`rerun`, `cancel` and `resolve`: each by ids or by filter."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from ...domain.errors import InvalidArgument
+from ...domain.times import plural
+from ..ledger import Ledger
+from ..ledger.bulk_actions import UNKNOWN_EXECUTION, BulkResult
+from . import parsing as p
+from .exits import Exit
+from .ledgers import open_for_reading, open_for_writing
+from .options import shared
+from .output import confirm, print_json, say, show, someone_is_there, table, text
+
+commands = typer.Typer()
+
+
+@dataclass(frozen=True)
+class _Verb:
+    name: str
+    done: str
+    help: str
+    act: Callable[..., list[BulkResult]]
+
+
+def _add_command(verb: _Verb) -> None:
+    @commands.command(verb.name, help=verb.help, rich_help_panel="Act")
+    def command(
+        ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="The executions.")] = None,
+        flow: p.FlowOption = None,
+        status: p.StatusOption = None,
+        step: p.StepOption = None,
+        error: p.ErrorOption = None,
+        label: p.LabelOption = None,
+        since: p.SinceOption = None,
+        until: p.UntilOption = None,
+        everything: Annotated[
+            bool, typer.Option("--all", help="Every execution.", rich_help_panel="Which executions")
+        ] = False,
+        note: Annotated[str | None, typer.Option(metavar="TEXT", help="A note for the record.")] = None,
+        dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen; change nothing.")] = False,
+        per_second: Annotated[float | None, typer.Option(metavar="N", help="Act on at most N a second.")] = None,
+        yes: p.Yes = False,
+    ) -> None:
+        filter = p.parse_filter(flow, status, step, error, label, since, until)
+        if not (ids or everything or any(filter.values())):
+            raise InvalidArgument(f"Say what to {verb.name}: ids, a filter such as --status failed, or --all.")
+        options = {**filter, "everything": everything, "zone": shared.zone, "by": shared.by, "note": note}
+        options["per_second"] = per_second
+        with open_for_reading() if dry_run else open_for_writing() as ledger:
+            chosen = ids or None
+            if not (dry_run or yes) and someone_is_there():
+                chosen = _agree(verb, verb.act(ledger, chosen, dry_run=True, **options), named=bool(ids))
+            results: list[BulkResult] = []
+
+            def report(piece: list[BulkResult], selected: int) -> None:
+                results.extend(piece)
+                if not shared.json:
+                    _show_results(verb, piece, dry_run)
+
+            try:
+                verb.act(ledger, chosen, dry_run=dry_run, progress=report, **options)
+            finally:  # What was committed before an interruption stands, so it is reported.
+                if shared.json:
+                    print_json(results)
+        if not shared.json:
+            _sum_up(verb, results, dry_run)
+        raise typer.Exit(_exit_for(results, dry_run))
+
+
+def _agree(verb: _Verb, preview: list[BulkResult], named: bool) -> list[str]:
+    """Returns the ids that were agreed to, so that none is added between the question and the answer."""
+    count = sum(result.done for result in preview)
+    repeats = Counter(step for result in preview for step in result.repeats)
+    if count and (repeats or not named):
+        for step, times in repeats.items():
+            where = f" in {plural(times, 'execution')}" if count > 1 else ""
+            say(f'Step "{step}" succeeded and will run again{where}, which can make duplicates.', style="yellow")
+        refused = f" ({len(preview) - count:,} more will be refused)" if count < len(preview) else ""
+        confirm(f"{verb.name.capitalize()} {plural(count, 'execution')}{refused}?")
+    return [result.id for result in preview]
+
+
+def _show_results(verb: _Verb, results: list[BulkResult], dry_run: bool) -> None:
+    done = text(f"would be {verb.done}" if dry_run else verb.done, "green")
+    rows = [(each.id, done if each.done else text(each.reason, "red"), each.text) for each in results]
+    show(table([], rows, header=False))
+
+
+def _sum_up(verb: _Verb, results: list[BulkResult], dry_run: bool) -> None:
+    refusals = Counter(result.reason for result in results if not result.done)
+    if not results:
+        say("No execution matches.")
+    elif len(results) > 1:
+        would = "would be " if dry_run else ""
+        reasons = ", ".join(f"{times:,} {reason}" for reason, times in refusals.most_common())
+        refused = f"; {refusals.total():,} {would}refused ({reasons})" if refusals else ""
+        say()
+        say(f"{len(results) - refusals.total():,} {would}{verb.done}{refused}.", style="bold")
+    if results and dry_run:
+        say("This was a dry run. Nothing was changed.", style="dim")
+
+
+def _exit_for(results: list[BulkResult], dry_run: bool) -> Exit:
+    refusals = {result.reason for result in results if not result.done}
+    if UNKNOWN_EXECUTION in refusals:
+        return Exit.NOT_FOUND
+    return Exit.REFUSED if refusals and not dry_run else Exit.OK
+
+
+_add_command(_Verb("rerun", "granted", "Rerun executions by hand, by id or by filter.", Ledger.rerun_many))
+_add_command(_Verb("cancel", "cancelled", "Stop live executions before their next step.", Ledger.cancel_many))
+_add_command(_Verb("resolve", "resolved", "Close failed executions for good.", Ledger.resolve_many))

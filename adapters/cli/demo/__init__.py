@@ -1,0 +1,1 @@
+"""`rerun-ledger demo`: a real flow against a real, flaky service, on a fast-forwarded clock."""

@@ -1,0 +1,178 @@
+"""`flow …`, and `pause` and `resume` for the whole ledger."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import typer
+from rich.text import Text
+
+from ...domain.definition import ErrorRule, StepSpec
+from ...domain.times import plural, short_duration
+from ...domain.vocabulary import Status
+from ...projections.views import FlowInfo
+from ..ledger import Ledger
+from . import parsing as p
+from .ledgers import open_for_writing, open_reader
+from .options import shared
+from .output import compact, confirm, fields, heading, print_json, say, show, someone_is_there, table, text
+from .policy_commands import FlowName, show_policy
+from .words import show_dated, status_text
+
+commands = typer.Typer()
+group = typer.Typer(help="List flows, read their history, switch them off and on.")
+
+
+@group.command("list")
+def list_flows(export: p.Export = None) -> None:
+    """List the flows, with their executions by status."""
+    with open_reader(export, lists=True) as ledger:
+        flows, paused = ledger.flows(), ledger.is_paused()
+        counts: dict[str, Counter[Status]] = defaultdict(Counter)
+        for count in ledger.counts():
+            counts[count.flow][count.status] += count.executions
+    if shared.json:
+        print_json([vars(flow) | {"executions": counts[flow.name]} for flow in flows])
+    elif flows:
+        rows = [(f.name, f.version, _state(f), f.policy.name, counts_text(counts[f.name])) for f in flows]
+        show(table(["FLOW", "VERSION", "STATE", "POLICY", "EXECUTIONS"], rows))
+    else:
+        say("There are no flows yet. `rerun-ledger worker MODULE:ATTR` registers yours.")
+    if paused and not shared.json:
+        say("Workers are paused for the whole ledger, until `rerun-ledger resume`.", style="yellow")
+
+
+def counts_text(counts: Counter[Status]) -> Text:
+    return Text(", ").join(Text.assemble(f"{counts[each]:,} ", status_text(each)) for each in Status if counts[each])
+
+
+def _state(flow: FlowInfo) -> Text:
+    if flow.deleted:
+        return text("deleted", "dim")
+    if not flow.switched_on:
+        return text("off", "red")
+    return text("breaker open", "yellow") if flow.breaker_open else text("on", "green")
+
+
+@group.command("show")
+def show_flow(name: FlowName, at: p.At = None, export: p.Export = None) -> None:
+    """Show a flow's steps and policy."""
+    with open_reader(export) as ledger:
+        flow = ledger.flow(name, p.parse_at(at))
+    if shared.json:
+        return print_json(flow)
+    say(text(flow.name, "bold"), f"  version {flow.version}, ", _state(flow))
+    say()
+    schedule = flow.definition.schedule
+    runs = schedule and (
+        f"every {short_duration(schedule.every)}" if schedule.every else f"{schedule.cron} ({schedule.zone})"
+    )
+    show(
+        fields(
+            ("Trigger", flow.definition.trigger), ("Schedule", runs), ("Config", flow.config and compact(flow.config))
+        )
+    )
+    heading("Steps")
+    steps = enumerate(flow.definition.steps, 1)
+    rows = [(text(place, "dim"), step.name, "; ".join(_options(step, flow.params))) for place, step in steps]
+    show(table([], rows, header=False))
+    say()
+    return show_policy(flow.policy, flow.policy_set_by_operator)
+
+
+def _options(step: StepSpec, params: dict[str, Any]) -> Iterator[str]:
+    said = {
+        f"uses {step.uses}": step.uses,
+        f"with {compact(params.get(step.name))}": step.name in params,
+        f"needs {', '.join(step.needs)}": step.needs,
+        f"checkpoint ({step.checkpoint})": step.checkpoint,
+        "has a filter": step.filtered,
+        "loops": step.loops,
+        "in the background": step.background,
+    }
+    yield from (words for words, applies in said.items() if applies)
+    for word, span in (("waits", step.delay), ("timeout", step.timeout)):
+        if span is not None:
+            yield f"{word} {short_duration(span)}"
+    yield from map(_rule_words, step.on_error)
+
+
+def _rule_words(rule: ErrorRule) -> str:
+    errors = ", ".join(map(str, (*rule.kinds, *rule.statuses))) or "any error"
+    retries = f"{plural(rule.retries, 'retry', 'retries')} {short_duration(rule.wait)} apart, then "
+    return f"on {errors}: {retries if rule.retries else ''}{rule.then}"
+
+
+@group.command()
+def history(name: FlowName, export: p.Export = None) -> None:
+    """Show a flow's edits and switches, with what each edit changed."""
+    with open_reader(export) as ledger:
+        entries = ledger.flow_history(name, zone=shared.zone)
+    if shared.json:
+        return print_json(entries)
+    rows = []
+    for entry in entries:
+        words = Text.assemble(text(entry.text), text(f" By {entry.by}.", "dim"))
+        changes = [text(change.text, "cyan") for change in entry.changes]
+        rows.append((entry.at, text(f"#{entry.position}", "dim"), Text("\n").join([words, *changes])))
+    return show_dated(rows)
+
+
+@group.command("off")
+def switch_off(name: FlowName) -> None:
+    """Switch a flow off. New executions stay queued."""
+    flow = _act(Ledger.switch_off, name)
+    fate = "dropped" if flow.policy.when_switched_off == "drop" else "held"
+    _report(flow, f"is off. New executions stay queued, and automatic reruns that come due are {fate}.")
+
+
+@group.command("on")
+def switch_on(name: FlowName) -> None:
+    """Switch a flow on again."""
+    _report(_act(Ledger.switch_on, name), "is on.")
+
+
+@group.command()
+def delete(name: FlowName, yes: p.Yes = False) -> None:
+    """Delete a flow for good. Its history stays."""
+
+    def act(ledger: Ledger, name: str, by: str | None) -> None:
+        if not ledger.flow(name).deleted and not yes and someone_is_there():
+            confirm(f'Delete "{name}" for good, and call off its pending reruns and queued executions?')
+        ledger.delete_flow(name, by)
+
+    _report(_act(act, name), "is deleted, and nothing of it runs again. Its history stays.")
+
+
+def _act(action: Callable[[Ledger, str, str | None], None], name: str) -> FlowInfo:
+    with open_for_writing() as ledger:
+        action(ledger, name, shared.by)
+        return ledger.flow(name)
+
+
+def _report(flow: FlowInfo, words: str) -> None:
+    if shared.json:
+        print_json(flow)
+    else:
+        say(f'Flow "{flow.name}" {words}')
+
+
+@commands.command(rich_help_panel="Act")
+def pause() -> None:
+    """Make every worker take no new work. Attempts under way go on."""
+    _set_paused(Ledger.pause, "Workers are paused until `rerun-ledger resume`. Attempts under way go on.")
+
+
+@commands.command(rich_help_panel="Act")
+def resume() -> None:
+    """Let paused workers go on."""
+    _set_paused(Ledger.resume, "Workers are taking work again.")
+
+
+def _set_paused(action: Callable[[Ledger, str | None], None], words: str) -> None:
+    with open_for_writing() as ledger:
+        action(ledger, shared.by)
+        if shared.json:
+            print_json({"paused": ledger.is_paused()})
+        else:
+            say(words)

@@ -1,0 +1,134 @@
+"""`demo`, `worker`, `start` and `migrate`."""
+
+import sys
+from contextlib import closing, nullcontext
+from datetime import timedelta
+from typing import Annotated, Any
+
+import typer
+
+from ...domain.errors import InvalidArgument
+from ...domain.times import parse_duration, plural, seconds_or_duration
+from ..ledger.core import system_user
+from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
+from ..sql.opening import connect_to, create_ledger
+from .ledgers import database_url, open_for_writing
+from .options import shared
+from .output import print_json, say
+from .parsing import parse_labels
+from .policy_commands import FlowName
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel="Run")
+def demo() -> None:
+    """See reruns granted, refused and called off, on a ledger of its own."""
+    from .demo.telling import run_and_tell
+
+    run_and_tell()
+
+
+@commands.command(rich_help_panel="Run")
+def worker(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODULE:ATTR", help="A Flow, a list of flows, a Ledger, or a function that takes or returns one."
+        ),
+    ],
+    concurrency: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Attempts at once in each process.")
+    ] = DEFAULT_CONCURRENCY,
+    processes: Annotated[
+        int, typer.Option(min=1, max=256, metavar="N", help="Run N processes, and restart any that dies.")
+    ] = 1,
+    grace: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long steps under way get to finish on a stop.")
+    ] = f"{DEFAULT_GRACE_SECONDS:g}s",
+    lease: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How soon a dead worker's attempts are recovered. Default: 30s."),
+    ] = None,
+    drain: Annotated[bool, typer.Option("--drain", help="Stop once nothing is running or due.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Log warnings only, not each decision.")] = False,
+    lifeline: Annotated[int | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Register flows and run their executions until stopped."""
+    from .worker.process import Job, work
+    from .worker.supervisor import Supervisor
+
+    job = Job(
+        target,
+        concurrency,
+        _duration(grace, "--grace"),
+        None if lease is None else _duration(lease, "--lease"),
+        drain,
+        quiet,
+    )
+    raise typer.Exit(Supervisor(job, processes).run() if processes > 1 else work(job, lifeline))
+
+
+def _duration(given: str, option: str) -> timedelta:
+    """A bare number means seconds, as it does for `timeout` and `sleep`."""
+    try:
+        return seconds_or_duration(float(given)) if given.replace(".", "", 1).isdecimal() else parse_duration(given)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{option}: {error}.") from None
+
+
+@commands.command(rich_help_panel="Run")
+def start(
+    flow: FlowName,
+    input: Annotated[str | None, typer.Argument(metavar="[INPUT]", help="The input, as JSON.")] = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Its id, which makes a repeat harmless.")] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A label. Repeat it for more.")] = None,
+    batch: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Start one for each input in JSON Lines or a JSON array; - is stdin."),
+    ] = None,
+    id_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take each id from this field of the batch's inputs.")
+    ] = None,
+) -> None:
+    """Start an execution, or a batch of them, and print the ids."""
+    from ..files.batches import read_batch
+
+    labels, by = parse_labels(label), system_user() if shared.by is None else shared.by
+    if (input is not None or id is not None) if batch is not None else id_field is not None:
+        raise InvalidArgument("INPUT and --id are for one execution; --batch and --id-field are for many.")
+    if batch is None:
+        value = _parse_input(input)
+        with open_for_writing() as ledger:
+            started = ledger.start(flow, value, id, labels, by=by)
+        return print_json({"id": started}) if shared.json else say(started)
+    with nullcontext(sys.stdin.buffer) if batch == "-" else open(batch, "rb") as file:
+        inputs, ids = read_batch(file, "Standard input" if batch == "-" else batch, id_field)
+    with open_for_writing() as ledger:
+        ids = ledger.start_many(flow, inputs, ids, labels, by=by)
+    if shared.json:
+        return print_json({"ids": ids})
+    sys.stdout.writelines(f"{each}\n" for each in ids)  # Ids are printable.
+    return say(f'Flow "{flow}" accepted {plural(len(ids), "input")}.', style="dim", stderr=True)
+
+
+def _parse_input(input: str | None) -> Any:
+    from ..files.exact_json import parse_json
+
+    try:
+        return None if input is None else parse_json(input)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"""The input: {error} An input is JSON, such as '{{"order": 7}}'.""") from None
+
+
+@commands.command(rich_help_panel="Run")
+def migrate() -> None:
+    """Create the ledger's tables, for a host whose own user may not."""
+    with closing(connect_to(database_url(), None, read_only=False, may_create=True)) as database:
+        if created := not database.has_ledger():
+            create_ledger(database, shared=True)
+    open_for_writing().close()  # Refuses a format that this release does not know.
+    if shared.json:
+        print_json({"db": database.where, "created": created})
+    else:
+        say(f"Created a ledger at {database.where}." if created else f"The ledger at {database.where} is up to date.")

@@ -1,0 +1,72 @@
+"""Executions as the command line words them."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from rich.text import Text
+
+from ...domain.times import short_duration
+from ...domain.vocabulary import Status
+from ...projections.standing import status_words
+from ...projections.views import Decision, Summary
+from .options import shared
+from .output import say, show, table, text
+
+_COLOURS = {
+    Status.QUEUED: "cyan",
+    Status.RUNNING: "cyan",
+    Status.WAITING: "cyan",
+    Status.SCHEDULED: "yellow",
+    Status.SUCCEEDED: "green",
+    Status.PARTIAL: "magenta",
+    Status.FAILED: "red",
+}
+EVENT_STYLES = {
+    "StepFailed": "red",
+    "AttemptLost": "red",
+    "RerunNotScheduled": "red",
+    "ManualRerunRefused": "magenta",
+    "RerunScheduled": "yellow",
+    "RerunHeld": "cyan",
+    "SlotDropped": "cyan",
+    "ExecutionSucceeded": "green",
+}
+
+
+def status_text(status: Status) -> Text:
+    return text(status, _COLOURS.get(status, "dim"))
+
+
+def say_title(id: str, status: Status) -> None:
+    say(text(id, "bold"), "  ", text(status_words(status), _COLOURS.get(status, "")))
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    """ "in 24m" or "3h10m ago": the further off, the rounder."""
+    seconds = round(abs(moment - now).total_seconds())
+    unit = 1 if seconds < 60 else 60 if seconds < 86_400 else 3600 if seconds < 864_000 else 86_400
+    span = short_duration(timedelta(seconds=round(seconds / unit) * unit))
+    return "now" if not seconds else f"in {span}" if moment > now else f"{span} ago"
+
+
+def cause(summary: Summary) -> str:
+    return f"{summary.step}: {summary.error_status or summary.error}" if summary.step else ""
+
+
+def rerun_count(summary: Summary) -> str:
+    return f"{summary.rerun} of {summary.reruns}"
+
+
+def show_dated(rows: Iterable[tuple[datetime, *tuple[object, ...]]]) -> None:
+    """Each row begins with its time. The date is shown when it changes, which leaves room for the words."""
+    days: dict[str, list[list[object]]] = {}
+    for at, *cells in rows:
+        local = at.astimezone(shared.zone)
+        days.setdefault(f"{local:%Y-%m-%d %Z}", []).append([text(f"{local:%H:%M:%S}", "dim"), *cells])
+    for day, dated in days.items():
+        say(day, style="dim underline")
+        show(table([], dated, header=False))
+
+
+def decision_text(decision: Decision) -> Text:
+    return Text.assemble(text(decision.reason, EVENT_STYLES.get(decision.event, "")), "\n", text(decision.text))

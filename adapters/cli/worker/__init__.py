@@ -1,0 +1,1 @@
+"""`rerun-ledger worker`: one process, or several under a supervisor."""

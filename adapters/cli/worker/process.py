@@ -1,0 +1,96 @@
+"""One worker process, from start-up to a graceful stop."""
+
+import os
+import signal
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ....domain.errors import InvalidArgument
+from ....domain.times import short_duration
+from ...ledger import Ledger
+from ..exits import Exit
+from ..ledgers import database_url, open_for_writing
+from ..options import DB_VARIABLE, shared
+from .logs import log, start_logging
+from .target import ledger_for
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+@dataclass(frozen=True)
+class Job:
+    target: str
+    concurrency: int
+    grace: timedelta
+    lease: timedelta | None
+    drain: bool
+    quiet: bool
+
+
+class _Stop(BaseException):
+    """Raised in the main thread, which only ever waits."""
+
+
+def work(job: Job, lifeline: int | None) -> int:
+    """`lifeline` is a socket to the supervisor: a byte on it says "ready", and its closing says "stop"."""
+    stopping = False
+
+    def on_signal(number: int, frame: object) -> None:
+        nonlocal stopping
+        if not stopping:
+            stopping = True
+            raise _Stop
+        if number == signal.SIGINT and lifeline is None:
+            os._exit(Exit.INTERRUPTED)  # Its attempts are recovered when the lease runs out.
+
+    with suppress(_Stop):
+        for number in STOP_SIGNALS:
+            signal.signal(number, on_signal)
+        if lifeline is not None:
+            _stop_when_cut(lifeline)
+        with _open(job) as ledger, ledger.worker(job.concurrency, job.grace) as shift:
+            try:
+                log.info("Working for %s on %r.", job.target, ledger)
+                if lifeline is not None:
+                    with suppress(ConnectionError):
+                        os.write(lifeline, b"!")
+                if job.drain:
+                    ledger.drain(job.concurrency)
+                    log.info("Nothing is running or due.")
+                else:
+                    shift.wait()
+                stopping = True
+            except _Stop:
+                log.info("Stopping. Steps under way get %s to finish.", short_duration(job.grace))
+        log.info("Stopped.")
+    return Exit.OK
+
+
+def _open(job: Job) -> Ledger:
+    if shared.db is not None:
+        os.environ[DB_VARIABLE] = database_url()  # For a module that opens its own ledger.
+    opened: list[Ledger] = []
+
+    def open_ledger() -> Ledger:
+        opened.append(open_for_writing(create=True, **({} if job.lease is None else {"lease": job.lease})))
+        return opened[0]
+
+    ledger = ledger_for(job.target, open_ledger)
+    if job.lease is not None and ledger not in opened:
+        raise InvalidArgument(f"{job.target} opens its own Ledger, so --lease cannot apply. Pass lease= to it.")
+    start_logging(job.quiet)
+    return ledger
+
+
+def _stop_when_cut(lifeline: int) -> None:
+    os.set_inheritable(lifeline, False)
+    main = threading.get_ident()
+
+    def watch() -> None:
+        with suppress(ConnectionError):
+            os.read(lifeline, 1)
+        signal.pthread_kill(main, signal.SIGTERM)
+
+    threading.Thread(target=watch, name="rerun-ledger-lifeline", daemon=True).start()
