@@ -16,6 +16,7 @@ from .exits import Exit
 from .ledgers import open_for_reading, open_for_writing
 from .options import shared
 from .output import confirm, print_json, say, show, someone_is_there, table, text
+from .words import NO_WORKER
 
 commands = typer.Typer()
 
@@ -68,8 +69,11 @@ def _add_command(verb: _Verb) -> None:
             finally:  # What was committed before an interruption stands, so it is reported.
                 if shared.json:
                     print_json(results)
+            unattended = verb.name == "rerun" and not dry_run and not ledger.workers()
         if not shared.json:
             _sum_up(verb, results, dry_run)
+            if unattended and any(result.done for result in results):
+                say(NO_WORKER, stderr=True)
         raise typer.Exit(_exit_for(results, dry_run))
 
 

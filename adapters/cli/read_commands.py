@@ -17,7 +17,7 @@ from . import parsing as p
 from .ledgers import open_reader
 from .options import shared
 from .output import compact, fields, heading, moment, print_json, say, show, table, text
-from .words import EVENT_STYLES, cause, decision_text, relative, rerun_count, say_title, show_dated, status_text
+from .words import EVENT_STYLES, NO_WORKER, cause, decision_text, relative, rerun_count, say_title, show_dated, status_text
 
 commands = typer.Typer()
 
@@ -87,7 +87,7 @@ def show_execution(id: Id, at: p.At = None, export: p.Export = None) -> None:
     say_title(execution.id, execution.status)
     say(what_next(execution, zone))
     if unattended:
-        say("No worker is running. Start one with `rerun-ledger worker`.", style="yellow")
+        say(NO_WORKER)
     say()
     _show_facts(execution, now if as_of is None else None, at)
     heading("Timeline")
@@ -171,7 +171,7 @@ def due(
     if len(pending) == limit:
         say(f"These are the first {limit:,}. --limit shows more.", style="dim", stderr=True)
     if unattended:
-        say("No worker is running. Start one with `rerun-ledger worker`.", style="yellow", stderr=True)
+        say(NO_WORKER, stderr=True)
     return None
 
 

@@ -21,6 +21,7 @@ _COLOURS = {
     Status.PARTIAL: "magenta",
     Status.FAILED: "red",
 }
+NO_WORKER = text("No worker is running. Start one with `rerun-ledger worker`.", "yellow")
 EVENT_STYLES = {
     "StepFailed": "red",
     "AttemptLost": "red",

@@ -74,7 +74,7 @@ def _suggest(path: Path) -> None:
         f"why {CALLED_OFF}",
         f"show {PENDING}",
         "due",
-        f"rerun {REFUSED}",
+        "rerun --status failed --dry-run",
         f"flow show {FLOW}",
         "verify",
     ):

@@ -45,13 +45,19 @@ def work(job: Job, lifeline: int | None) -> int:
         if number == signal.SIGINT and lifeline is None:
             os._exit(Exit.INTERRUPTED)  # Its attempts are recovered when the lease runs out.
 
-    with suppress(_Stop):
+    def listen() -> None:
         for number in STOP_SIGNALS:
             signal.signal(number, on_signal)
+        if stopping:
+            raise _Stop
+
+    with suppress(_Stop):
+        listen()
         if lifeline is not None:
             _stop_when_cut(lifeline)
         with _open(job) as ledger, ledger.worker(job.concurrency, job.grace) as shift:
             try:
+                listen()  # The user's module may have set handlers of its own, or swallowed a stop.
                 log.info("Working for %s on %r.", job.target, ledger)
                 if lifeline is not None:
                     with suppress(ConnectionError):

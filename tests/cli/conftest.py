@@ -1,0 +1,74 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from rerun_ledger import Ledger, StepError, presets
+from rerun_ledger.adapters.cli import main
+from support.flows import Script
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("RERUN_LEDGER_DB", "FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process, and requires the exit code."""
+
+    def run(*arguments, exits=0):
+        ran = Ran(main([str(each) for each in arguments]), *capsys.readouterr())
+        assert ran.code == exits, ran
+        return ran
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Starts the command as a process of its own."""
+    processes = []
+
+    def start(*arguments, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        program = os.path.join(os.path.dirname(sys.executable), "rerun-ledger")
+        processes.append(subprocess.Popen([program, *map(str, arguments)], text=True, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def shop(clock):
+    """The default ledger, with one order that succeeded, one that failed and one that is scheduled."""
+    with Ledger("sqlite:///rerun-ledger.db", clock=clock) as ledger:
+        script = Script(presets.zoho())
+        ledger.register(script.flow)
+        for id, error in [("fine", None), ("failed", ValueError("no total")), ("busy", StepError("busy", status=503))]:
+            if error:
+                script.fail("charge", error)
+            ledger.start("orders", {"order": id}, id=id, labels={"tenant": "acme" if error else "other"})
+            ledger.drain()
+            clock.advance("1m")
+        script.heal()
+        yield ledger

@@ -1,0 +1,40 @@
+import shlex
+import tempfile
+from pathlib import Path
+
+from rerun_ledger import Ledger
+from support.flows import Script, launch
+
+
+def test_the_demo_shows_a_rerun_that_succeeds_one_refused_and_one_called_off(cli):
+    out = cli("demo").out
+    with Ledger("sqlite:///rerun-ledger-demo.db", read_only=True) as ledger:
+        told = {each.id: (each.status, ledger.why(each.id)) for each in ledger.list(oldest_first=True, limit=3)}
+    assert [(status, [each.reason for each in decisions]) for status, decisions in told.values()] == [
+        ("succeeded", ["retryable_error", "retryable_error"]),
+        ("failed", ["not_retryable"]),
+        ("failed", ["retryable_error", "auto_window_open", "flow_changed"]),
+    ]
+    assert all(each.text in out for _, decisions in told.values() for each in decisions)
+
+
+def test_the_demo_runs_twice_and_the_commands_that_it_suggests_work(cli):
+    cli("demo")
+    suggested = cli("demo").out.partition("Try:")[2].strip().splitlines()
+    assert len(suggested) > 3
+    for line in suggested:
+        assert "--db rerun-ledger-demo.db" in line
+        assert cli(*shlex.split(line)[1:]).out
+
+
+def test_the_demo_never_touches_a_real_ledger_even_under_its_own_name(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    files = [Path(name) for name in ("rerun-ledger.db", "named.db", "rerun-ledger-demo.db")]
+    for file in files:
+        with Ledger(f"sqlite:///{file}") as ledger:
+            launch(ledger, Script(name="order-sync"))
+    before = [file.read_bytes() for file in files]
+    monkeypatch.setenv("RERUN_LEDGER_DB", "sqlite:///named.db")
+    demo = cli("demo", "--db", "sqlite:///named.db", "--json").json
+    assert [file.read_bytes() for file in files] == before
+    assert len(cli("list", "--db", demo["db"], "--json").json) == len(demo["executions"]) == 4

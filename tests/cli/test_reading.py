@@ -1,0 +1,109 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from rich.console import Console
+
+from rerun_ledger import Flow
+from rerun_ledger.adapters.cli.output import table
+
+
+def ids(ran):
+    return [each["id"] for each in ran.json]
+
+
+@pytest.mark.parametrize(
+    ("options", "listed"),
+    [
+        ("", ["busy", "failed", "fine"]),
+        ("--oldest-first -n 2", ["fine", "failed"]),
+        ("--status failed,succeeded", ["failed", "fine"]),
+        ("--status failed --status scheduled", ["busy", "failed"]),
+        ("--flow orders --step charge --error 503", ["busy"]),
+        ("--error data", ["failed"]),
+        ("--label tenant=other", ["fine"]),
+        ("--since 2027-01-04T13:01 --until 2027-01-04T13:02Z", ["failed"]),
+        ("--since 2027-01-04T14:02 --zone Europe/Berlin", ["busy"]),
+    ],
+)
+def test_list_is_narrowed_by_its_options(cli, shop, options, listed):
+    assert ids(cli("list", "--json", *options.split())) == listed
+
+
+def test_a_time_can_be_counted_from_now(cli, shop, clock):
+    clock.set(datetime.now(UTC) - timedelta(hours=1))
+    shop.start("orders", id="recent", labels={"batch": "new"})
+    for since, listed in [("2h", ["recent"]), ("2h ago", ["recent"]), ("30m", []), ("in 2h", [])]:
+        assert ids(cli("list", "--json", "--label", "batch=new", "--since", since)) == listed
+
+
+def test_list_says_how_to_get_the_next_page(cli, shop):
+    first = cli("list", "-n", 2)
+    assert "charge: 503; rerun 1 of 8" in first.out
+    assert "charge: data; not_retryable" in first.out
+    last = cli("list", "-n", 1, "--after", first.err.split()[-1])
+    assert (last.out.splitlines()[1].split()[0], last.err) == ("fine", "")
+
+
+def test_show_leads_with_what_happens_next_and_why(cli, shop):
+    lines = cli("show", "busy").out.splitlines()
+    assert lines[:2] == ["busy  Failed: rerunning automatically", shop.why("busy")[-1].text]
+    assert "No worker is running" in lines[2]
+    for entry in shop.timeline("busy"):
+        assert any(f"#{entry.position} " in line and entry.text in line for line in lines)
+
+
+def test_show_says_what_is_next_where_no_decision_does(cli, shop):
+    slow = Flow("slow")
+    slow.delay("cool_off", "1h")
+    shop.register(slow)
+    shop.start("slow", id="waiting")
+    shop.drain()
+    shop.start("orders", id="queued")
+    shop.resolve("failed")
+    for id, words in [("waiting", "until 14:03"), ("queued", "a worker"), ("fine", "succeeded"), ("failed", "closed")]:
+        assert words in cli("show", id, "--json").json["next"]
+
+
+def test_show_goes_back_to_a_position_or_a_time(cli, shop, clock):
+    clock.advance("10m")
+    shop.drain()
+    now = cli("show", "busy", "--json").json
+    assert (now["status"], now["input"]) == ("succeeded", {"order": "busy"})
+    assert cli("show", "busy", "--json", "--at", now["timeline"][0]["position"]).json["status"] == "queued"
+    then = cli("show", "busy", "--json", "--at", "2027-01-04 13:05").json
+    assert (then["status"], then["next_rerun_at"]) == ("scheduled", "2027-01-04T13:07:00Z")
+    assert "did not exist yet" in cli("show", "busy", "--at", "2026-01-01", exits=3).err
+
+
+def test_why_prints_each_decision_whole_on_one_line_in_the_chosen_zone(cli, shop):
+    [decision] = shop.why("busy")
+    assert decision.text in cli("why", "busy").out
+    [printed] = cli("why", "busy", "--json", "--zone", "Asia/Tokyo").json
+    assert (printed["reason"], printed["due_at"]) == ("retryable_error", "2027-01-04T13:07:00Z")
+    assert "22:07 JST" in printed["text"]
+    assert "No rerun has been decided on" in cli("why", "fine").out
+
+
+def test_due_lists_pending_reruns_now_or_as_they_were(cli, shop):
+    assert "2027-01-04 13:07:00  busy" in cli("due").out
+    assert ids(cli("due", "--json", "--until", "2027-01-04T13:06")) == []
+    shop.cancel("busy")
+    assert "No rerun is pending" in cli("due").out
+    assert ids(cli("due", "--json", "--at", "2027-01-04T13:02:30")) == ["busy"]
+
+
+@pytest.mark.parametrize("command", ["list", "due", "show busy", "why busy", "flow list", "flow history orders"])
+def test_an_export_answers_as_its_ledger_does(cli, shop, command):
+    cli("export", "log.jsonl")
+    from_export = cli(*command.split(), "--json", "--export", "log.jsonl", "--db", "missing.db")
+    assert from_export.json == cli(*command.split(), "--json").json != []
+
+
+@pytest.mark.parametrize("id", ["order-1", "order-" + "1" * 60])
+def test_a_narrow_terminal_wraps_the_words_and_never_the_id(id):
+    words = "a sentence that is far too long for one line " * 3
+    console = Console(width=80, color_system=None)
+    with console.capture() as capture:
+        console.print(table(["ID", "STATUS", "DETAIL"], [(id, "failed", words)]))
+    assert capture.get().split() == ["ID", "STATUS", "DETAIL", id, "failed", *words.split()]
+    assert max(map(len, capture.get().splitlines())) <= 80
