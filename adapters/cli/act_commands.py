@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import typer
@@ -15,7 +15,7 @@ from . import parsing as p
 from .exits import Exit
 from .ledgers import open_for_reading, open_for_writing
 from .options import shared
-from .output import confirm, print_json, say, show, someone_is_there, table, text
+from .output import confirm, print_json, say, show, someone_is_there, table, text, without_passwords
 from .words import NO_WORKER
 
 commands = typer.Typer()
@@ -60,6 +60,7 @@ def _add_command(verb: _Verb) -> None:
             results: list[BulkResult] = []
 
             def report(piece: list[BulkResult], selected: int) -> None:
+                piece = [_masked(result) if result.reason == UNKNOWN_EXECUTION else result for result in piece]
                 results.extend(piece)
                 if not shared.json:
                     _show_results(verb, piece, dry_run)
@@ -88,6 +89,11 @@ def _agree(verb: _Verb, preview: list[BulkResult], named: bool) -> list[str]:
         refused = f" ({len(preview) - count:,} more will be refused)" if count < len(preview) else ""
         confirm(f"{verb.name.capitalize()} {plural(count, 'execution')}{refused}?")
     return [result.id for result in preview]
+
+
+def _masked(result: BulkResult) -> BulkResult:
+    """What was taken for an id may be a URL whose --db was forgotten."""
+    return replace(result, id=without_passwords(result.id), text=without_passwords(result.text))
 
 
 def _show_results(verb: _Verb, results: list[BulkResult], dry_run: bool) -> None:

@@ -19,7 +19,7 @@ from .options import shared
 
 _UNWRAPPED = 1_000_000
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PASSWORD = re.compile(r"(:/+[^:/\s]*:)\S*(?=@)|(password\s*=\s*)[^\s&]+", re.IGNORECASE)
+_PASSWORD = re.compile(r"(:/+[^:/\s]*:)\S{0,2000}(?=@)|(password\s*=\s*)[^\s&]+", re.IGNORECASE)
 
 
 def prepare_streams() -> None:

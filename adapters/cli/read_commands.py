@@ -17,7 +17,17 @@ from . import parsing as p
 from .ledgers import open_reader
 from .options import shared
 from .output import compact, fields, heading, moment, print_json, say, show, table, text
-from .words import EVENT_STYLES, NO_WORKER, cause, decision_text, relative, rerun_count, say_title, show_dated, status_text
+from .words import (
+    EVENT_STYLES,
+    NO_WORKER,
+    cause,
+    decision_text,
+    relative,
+    rerun_count,
+    say_title,
+    show_dated,
+    status_text,
+)
 
 commands = typer.Typer()
 

@@ -107,7 +107,7 @@ def _parse_toml(text: str) -> dict[str, Any]:
     if _ENDLESS_KEY.search(text):
         raise InvalidArgument(_TOO_DEEP)
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(f"{text}\n")  # So that a fault in the last line has a number too.
     except RecursionError:
         raise InvalidArgument(_TOO_DEEP) from None
     except ValueError as error:

@@ -3,7 +3,8 @@
 import inspect
 import re
 import reprlib
-from typing import Any
+from datetime import timedelta
+from typing import Any, get_args
 
 from pydantic import ValidationError, validate_call
 
@@ -11,6 +12,7 @@ from ...domain.errors import InvalidArgument, nearest
 from ...domain.policy import Policy
 from ...domain.presets import BY_NAME
 from ...domain.settings import describe
+from ...domain.times import parse_duration
 
 
 def preset_from(given: object) -> Policy:
@@ -57,6 +59,12 @@ def _call(name: object, in_order: list[Any], named: dict[str, Any]) -> Policy:
         arguments = signature.bind(*in_order, **named).arguments
     except TypeError as error:
         raise InvalidArgument(f"The preset {name}: {error}. Write it as {usage(name)}.") from None
+    for key, value in arguments.items():
+        if timedelta in get_args(signature.parameters[key].annotation):
+            try:
+                arguments[key] = parse_duration("0s" if value == 0 else value)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"The preset {name}: {key}: {error}.") from None
     try:
         return validate_call(config={"strict": True})(BY_NAME[name])(**arguments)
     except ValidationError as error:
