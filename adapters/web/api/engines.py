@@ -1,0 +1,97 @@
+"""Claiming and reporting, for an engine in any language. Its name is the name of its user."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+from starlette.responses import Response
+
+from ....domain.vocabulary import ErrorKind
+from ....scheduler.classify import StepError
+from ...engine import Engine, Job
+from ...engine.engine import MAX_CLAIM
+from ..visits import Operator, Visit
+from .replies import Body, api_router, reply
+
+router = api_router("Engines", "/api/engine")
+
+
+class Abilities(Body):
+    """What the engine can run. A claim needs one of the two lists; send the same ones with every call."""
+
+    flows: tuple[str, ...] = ()
+    step_types: tuple[str, ...] = ()
+    lease_seconds: float | None = Field(None, ge=0.1, le=86_400, description="How long a job is kept without word.")
+
+    def engine(self, visit: Visit) -> Engine:
+        return visit.ledger.engine(visit.by, step_types=self.step_types, flows=self.flows, lease=self.lease_seconds)
+
+
+class Claim(Abilities):
+    limit: int = Field(1, ge=1, le=MAX_CLAIM)
+
+
+class ReportedError(Body):
+    message: str
+    kind: ErrorKind | None = None
+    status: int | None = Field(None, ge=100, le=599)
+    retry_after: float | str | None = Field(None, description="Seconds, or the Retry-After header as it came.")
+
+
+class Report(Abilities):
+    """One of `output` (with `goto`, to route), `error` and `skipped`."""
+
+    token: str
+    output: Any = None
+    goto: str | None = None
+    error: ReportedError | None = None
+    skipped: bool = False
+
+
+class Heartbeat(Abilities):
+    tokens: list[str]
+
+
+class HandBack(Abilities):
+    token: str
+
+
+@dataclass(frozen=True)
+class Claimed:
+    jobs: list[Job]
+
+
+@dataclass(frozen=True)
+class Reported:
+    next: Job | None
+
+
+@dataclass(frozen=True)
+class Renewed:
+    stop: list[str]
+
+
+@router.post("/claim", response_model=Claimed)
+def claim(visit: Operator, body: Claim) -> Response:
+    """The first step of attempts that are due; none if nothing is."""
+    return reply(Claimed(body.engine(visit).claim(body.limit)))
+
+
+@router.post("/report", response_model=Reported)
+def report(visit: Operator, body: Report) -> Response:
+    """Records how a job went, once however often it is sent. `next` is null when the claim is over."""
+    error = None if body.error is None else StepError(**body.error.model_dump())
+    engine = body.engine(visit)
+    return reply(Reported(engine.report(body.token, body.output, goto=body.goto, error=error, skipped=body.skipped)))
+
+
+@router.post("/heartbeat", response_model=Renewed)
+def heartbeat(visit: Operator, body: Heartbeat) -> Response:
+    """Renews the leases of these jobs. `stop` has the tokens of those that are no longer the engine's."""
+    return reply(Renewed(body.engine(visit).heartbeat(body.tokens)))
+
+
+@router.post("/hand-back", status_code=204)
+def hand_back(visit: Operator, body: HandBack) -> None:
+    """Gives the attempt up with nothing spent."""
+    body.engine(visit).hand_back(body.token)

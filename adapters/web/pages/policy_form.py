@@ -1,0 +1,127 @@
+"""A policy as a form, and back. The fields come from the policy's own schema, so a new option needs no work here."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from starlette.datastructures import FormData
+
+from ....domain.policy import Policy
+
+READ_ONLY = ("max_visits", "max_batch_bytes")
+"""The installation's limits, which the console shows and never changes."""
+
+_OTHER = "What a rerun does"
+_GROUPS = {
+    "Schedule": "name reruns waits backoff max_wait jitter count_from count_per retry_after_cap",
+    "Which errors": "only never",
+    _OTHER: "",
+    "Manual reruns": "manual",
+    "Lost workers": "recovery",
+    "Concurrency": "concurrency",
+    "Outage breaker": "breaker",
+}
+_GROUP_OF = {option: title for title, options in _GROUPS.items() for option in options.split()}
+
+Values = dict[str, list[str]]
+"""What the controls hold, by their dotted names."""
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    kind: Literal["text", "number", "list", "switch", "section", "choice", "choices"]
+    help: str
+    optional: bool
+    choices: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        section, _, option = self.name.rpartition(".")
+        words = f"{section}: {option}" if section in ("only", "never") else option
+        return words.replace("_", " ").capitalize()
+
+
+@cache
+def groups() -> dict[str, list[Control]]:
+    schema = Policy.model_json_schema()
+    grouped: dict[str, list[Control]] = {title: [] for title in _GROUPS}
+    for control in _controls(schema, schema["$defs"]):
+        if control.name not in READ_ONLY:
+            grouped[_GROUP_OF.get(control.name.partition(".")[0], _OTHER)].append(control)
+    return grouped
+
+
+def values_of(policy: Policy) -> Values:
+    options = policy.model_dump(mode="json")
+    values: Values = {}
+    for control in _all_controls():
+        section, _, name = control.name.rpartition(".")
+        value = ((options[section] or {}) if section else options).get(name)
+        if value is None or value is False:
+            values[control.name] = []
+        elif control.kind == "choices":
+            values[control.name] = value
+        else:
+            values[control.name] = [", ".join(map(str, value)) if control.kind == "list" else str(value)]
+    return values
+
+
+def values_in(form: FormData) -> Values:
+    return {each.name: [str(value) for value in form.getlist(each.name) if value != ""] for each in _all_controls()}
+
+
+def policy_from(values: Values, current: Policy) -> Policy:
+    """An empty field is its option's default. `Policy` judges the rest, and words the complaints."""
+    options: dict[str, Any] = {name: getattr(current, name) for name in READ_ONLY}
+    unused = set()
+    for control in _all_controls():
+        section, _, name = control.name.rpartition(".")
+        given = values[control.name]
+        if control.kind == "section":
+            options.update({name: {}}) if given else unused.add(name)
+        elif section not in unused and (given or control.kind == "switch"):
+            (options.setdefault(section, {}) if section else options)[name] = _parsed(control, given)
+    return Policy(**options)
+
+
+def _parsed(control: Control, given: list[str]) -> Any:
+    match control.kind:
+        case "switch":
+            return bool(given)
+        case "choices":
+            return given
+        case "list":
+            return [_whole_or_text(part) for part in given[0].split(",") if part.strip()]
+        case "number":
+            return _whole_or_text(given[0])
+    return given[0]
+
+
+def _whole_or_text(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else text.strip()
+
+
+def _all_controls() -> Iterator[Control]:
+    return (control for controls in groups().values() for control in controls)
+
+
+def _controls(schema: dict[str, Any], definitions: dict[str, Any], prefix: str = "") -> Iterator[Control]:
+    def resolved(part: dict[str, Any]) -> dict[str, Any]:
+        return definitions[part["$ref"].rpartition("/")[2]] if "$ref" in part else part
+
+    for option, field in schema["properties"].items():
+        name, optional = prefix + option, {"type": "null"} in field.get("anyOf", ())
+        own = resolved(field["anyOf"][0] if optional else field)
+        help, item = field.get("description", ""), resolved(own.get("items", {}))
+        if "properties" in own:
+            if optional:
+                yield Control(name, "section", help or own["description"], optional)
+            yield from _controls(own, definitions, f"{name}.")
+        elif choices := own.get("enum") or item.get("enum"):
+            yield Control(name, "choices" if item else "choice", help, optional, tuple(choices))
+        else:
+            kinds: dict[str, Any] = {"boolean": "switch", "array": "list", "integer": "number", "number": "number"}
+            yield Control(name, kinds.get(own.get("type", ""), "text"), help, optional)

@@ -1,0 +1,114 @@
+"""Templates, and the filters that turn the ledger's values into words. Everything is escaped."""
+
+import secrets
+from datetime import datetime
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import orjson
+from fastapi import APIRouter
+from jinja2.runtime import Context
+from starlette.responses import HTMLResponse, Response
+
+from ....domain.times import plural, short_duration, spoken_duration
+from ....projections.standing import status_words, what_next
+from ..access import Role
+from ..guards import FORM_COOKIE, FORM_FIELD, PageRoute
+from ..visits import Visit
+
+STATIC = Path(__file__).parent.parent / "static"
+EXCERPT_BYTES = 4000
+
+_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+class Excerpt(NamedTuple):
+    text: str
+    whole_bytes: int | None  # The size of the whole, where this is only its beginning.
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=PageRoute, include_in_schema=False)
+
+
+def render(visit: Visit, template: str, status_code: int = 200, **context: Any) -> Response:
+    known = visit.request.cookies.get(FORM_COOKIE)
+    token = known or secrets.token_urlsafe(24)
+    context |= {"visit": visit, "form_field": FORM_FIELD, "form_token": token}
+    page = _templates().get_template(template).render(context)
+    response = HTMLResponse(page.encode(errors="backslashreplace"), status_code)
+    if not known:
+        set_cookie(visit, response, FORM_COOKIE, token)
+    return response
+
+
+def set_cookie(visit: Visit, response: Response, name: str, value: str) -> None:
+    """Lax, so that a link to an execution in a chat or an alert opens signed in."""
+    secure = visit.request.scope["scheme"] == "https"
+    response.set_cookie(name, value, path=visit.root or "/", secure=secure, httponly=True, samesite="lax")
+
+
+def brief(seconds: float) -> str:
+    """A span in its two largest units at most: "24 min", "3 h 5 min"."""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    place = next(place for place, (_, size) in enumerate(_UNITS) if round(seconds) >= size)
+    unit, size = _UNITS[place]
+    count, rest = divmod(round(seconds), size)
+    lesser = rest // _UNITS[place + 1][1] if rest and count < 10 else 0
+    return f"{count:,} {unit}" + (f" {lesser} {_UNITS[place + 1][0]}" if lesser else "")
+
+
+def excerpt(value: Any) -> Excerpt:
+    whole = orjson.dumps(value)
+    if len(whole) <= 10 * EXCERPT_BYTES:  # Indenting can multiply a deep value's size.
+        whole = orjson.dumps(value, option=orjson.OPT_INDENT_2)
+    return Excerpt(whole[:EXCERPT_BYTES].decode(errors="ignore"), len(whole) if len(whole) > EXCERPT_BYTES else None)
+
+
+@jinja2.pass_context
+def _relative(context: Context, moment: datetime) -> str:
+    seconds = (moment - context["now"]).total_seconds()
+    if abs(seconds) < 1:
+        return "just now"
+    return f"in {brief(seconds)}" if seconds > 0 else f"{brief(-seconds)} ago"
+
+
+@jinja2.pass_context
+def _local(context: Context, moment: datetime, format: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
+    return moment.astimezone(context["visit"].zone).strftime(format)
+
+
+def _words(code: str) -> str:
+    return code.replace("_", " ")
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(STATIC.with_name("templates")),
+        autoescape=True,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters.update(
+        brief=brief,
+        excerpt=excerpt,
+        local=_local,
+        number="{:,}".format,
+        plural=plural,
+        relative=_relative,
+        short_duration=short_duration,
+        spoken=lambda span: spoken_duration(span.total_seconds()),
+        status_words=status_words,
+        what_next=what_next,
+        words=_words,
+    )
+    assets = sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:12]
+    templates.globals.update(Role=Role, assets=assets)
+    return templates

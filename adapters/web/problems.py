@@ -1,0 +1,50 @@
+"""How each error is told over HTTP."""
+
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from ...domain import errors
+from ...domain.vocabulary import Reason
+
+_KNOWN: tuple[tuple[type[Exception], int, str], ...] = (
+    (errors.UnknownExecution, 404, "unknown_execution"),
+    (errors.UnknownFlow, 404, "unknown_flow"),
+    (errors.Conflict, 409, "conflict"),
+    (errors.BatchTooLarge, 413, "too_large"),
+    (errors.InvalidArgument, 422, "invalid"),
+    (errors.RerunRefused, 409, "rerun_refused"),
+    (errors.NotAllowed, 409, "not_allowed"),
+    (errors.StoreUnavailable, 503, "store_unavailable"),
+    (errors.DamagedLog, 500, "damaged_log"),
+    (Exception, 500, "ledger_error"),
+)
+_RENAMED = {413: "too_large", 422: "invalid"}  # Python's own names for these differ between its releases.
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`error` is a fixed code. `reason` is the reason code of a refused rerun."""
+
+    error: str
+    message: str
+    reason: Reason | None = None
+
+
+def problem_of(error: Exception) -> tuple[int, Problem]:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, str(error.detail)
+        code = _RENAMED.get(status) or HTTPStatus(status).name.lower()
+    elif isinstance(error, RequestValidationError):
+        status, code = 422, "invalid"
+        message = "; ".join(
+            f"{'.'.join(map(str, each['loc']))[:200]}: {each['msg'].removeprefix('Value error, ')}"
+            for each in error.errors()[:5]
+        )
+    else:
+        status, code = next((status, code) for kind, status, code in _KNOWN if isinstance(error, kind))
+        message = str(error)
+    reason = error.reason if isinstance(error, errors.RerunRefused) else None
+    return status, Problem(code, message.encode(errors="backslashreplace").decode(), reason)

@@ -1,0 +1,94 @@
+"""Signing in to a console that has no host: by its one-time link, or with a token."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from fastapi import APIRouter
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from .access import User
+from .app import is_for_programs
+from .guards import PageRoute, check_same_origin
+from .pages.rendering import render, set_cookie
+from .tokens import digest, new_secret
+from .visits import Visit, see_other
+
+SESSION_SECONDS = 12 * 60 * 60
+"""The life of a session, and of a link that nobody has used."""
+
+
+class Doorkeeper:
+    """Sessions live in memory, so a restart signs everyone out. Secrets are looked up by their digests."""
+
+    def __init__(self, tokens: Mapping[str, User], seconds: Callable[[], float] = time.time) -> None:
+        self._tokens, self._seconds = tokens, seconds
+        self._links: dict[str, tuple[User, float]] = {}
+        self._sessions: dict[str, tuple[User, float]] = {}
+
+    def invite(self, user: User) -> str:
+        """The path of a link that signs this user in, once."""
+        return f"/sign-in?code={self._issue(self._links, user)}"
+
+    async def identify(self, request: Request) -> User | None:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self._tokens.get(digest(token.strip()))
+        if is_for_programs(request):
+            return None
+        return self._if_fresh(self._sessions.get(digest(request.cookies.get(_cookie_name(request), ""))))
+
+    def routes(self) -> APIRouter:
+        router = APIRouter(include_in_schema=False)
+        router.add_api_route("/sign-in", self._follow_link, methods=["GET"])
+        router.add_api_route("/sign-in", self._present_token, methods=["POST"])
+        router.add_api_route("/sign-out", self._sign_out, methods=["POST"], route_class_override=PageRoute)
+        return router
+
+    async def _follow_link(self, request: Request, code: str = "") -> Response:
+        if user := self._if_fresh(self._links.pop(digest(code), None)):
+            return self._open_session(request, user)
+        if await self.identify(request):
+            return see_other(Visit(request).url())
+        return _refuse(request, "That link was already used, or has expired." if code else None)
+
+    async def _present_token(self, request: Request) -> Response:
+        check_same_origin(request)
+        if int(request.headers.get("content-length", 1 << 20)) > 1024:
+            raise HTTPException(413, "That is too long for a token.")
+        form = await request.form(max_files=0)
+        if user := self._tokens.get(digest(str(form.get("token", "")).strip())):
+            return self._open_session(request, user)
+        return _refuse(request, "That token is not known here.")
+
+    async def _sign_out(self, request: Request) -> Response:
+        self._sessions.pop(digest(request.cookies.get(_cookie_name(request), "")), None)
+        response = see_other(Visit(request).url("sign-in"))
+        response.delete_cookie(_cookie_name(request))
+        return response
+
+    def _open_session(self, request: Request, user: User) -> Response:
+        visit = Visit(request)
+        response = see_other(visit.url())
+        set_cookie(visit, response, _cookie_name(request), self._issue(self._sessions, user))
+        return response
+
+    def _issue(self, book: dict[str, tuple[User, float]], user: User) -> str:
+        while book and not self._if_fresh(book[oldest := next(iter(book))]):
+            del book[oldest]
+        secret = new_secret()
+        book[digest(secret)] = user, self._seconds() + SESSION_SECONDS
+        return secret
+
+    def _if_fresh(self, entry: tuple[User, float] | None) -> User | None:
+        return entry[0] if entry and self._seconds() < entry[1] else None
+
+
+def _cookie_name(request: Request) -> str:
+    """A browser shares cookies between the ports of one host, and two consoles may run side by side."""
+    return f"rerun_ledger_session_{(request.scope.get('server') or ('', 0))[1]}"
+
+
+def _refuse(request: Request, complaint: str | None) -> Response:
+    return render(Visit(request), "sign_in.html", 401, complaint=complaint)

@@ -1,0 +1,150 @@
+"""What a route is given: the ledger, the user whose role was checked, and the way to write addresses."""
+
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Depends, Path, Query
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse
+
+from ...projections.views import Summary
+from ..audit.verifying import Verification
+from ..ledger import Ledger
+from ..ledger.bulk_actions import BulkResult
+from ..sql.finding import MAX_PAGE, Filter
+from ..telemetry.metrics import LedgerCollector
+from .access import Identify, Role, User
+
+MOST_AT_ONCE = MAX_PAGE
+"""Executions to one bulk action, so that it ends well within a proxy's patience."""
+
+_PLACEHOLDER = "-"
+_WHO_MAY = {
+    Role.OPERATOR: "Only an operator or an admin can act on executions",
+    Role.ADMIN: "Only an admin can change settings or purge",
+}
+
+
+@dataclass
+class Console:
+    """One app's settings."""
+
+    ledger: Ledger
+    identify: Identify
+    zone: tzinfo
+    collector: LedgerCollector
+    signs_in: bool = False  # It has sign-in pages of its own, having no host.
+    verifying: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Visit:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.console: Console = request.app.state.console
+        self.ledger: Ledger = self.console.ledger
+        self.zone: tzinfo = self.console.zone
+        self.user: User | None = getattr(request.state, "ledger_user", None)
+        self.root = quote(request.scope.get("root_path", "").rstrip("/"))
+
+    @property
+    def by(self) -> str:
+        assert self.user is not None
+        return self.user.name
+
+    @property
+    def form(self) -> FormData:
+        form: FormData = self.request.state.ledger_form
+        return form
+
+    def field(self, name: str) -> str:
+        return str(self.form.get(name, ""))
+
+    def number(self, name: str) -> int | None:
+        text = self.field(name)
+        return int(text) if text.isdecimal() and len(text) < 19 else None
+
+    def barred_from(self, needed: Role) -> str | None:
+        """Why this user cannot do what needs that role; None if they can."""
+        assert self.user is not None
+        if needed is not Role.AUDITOR and self.ledger.read_only:
+            return "This console reads the ledger and cannot change it."
+        if not self.user.role.covers(needed):
+            return f"{_WHO_MAY[needed]}; you are an {self.user.role}."
+        return None
+
+    def require(self, needed: Role) -> None:
+        if refusal := self.barred_from(needed):
+            raise HTTPException(403, refusal)
+
+    def url(self, path: str = "", **query: Any) -> str:
+        given = {name: value for name, value in query.items() if value not in (None, "", [])}
+        return f"{self.root}/{path}" + (f"?{urlencode(given, doseq=True)}" if given else "")
+
+    def url_of(self, collection: str, name: str, tail: str = "", **query: Any) -> str:
+        """Browsers and proxies rewrite slashes and dots in a path, so such a name travels in the query."""
+        if "/" in name or "\\" in name or not name.strip("."):
+            return self.url(f"{collection}/{_PLACEHOLDER}{tail}", exact=name, **query)
+        return self.url(f"{collection}/{quote(name, safe='')}{tail}", **query)
+
+    def page(self, filter: Filter, limit: int, after: int | None, oldest_first: bool) -> tuple[list[Summary], bool]:
+        """The rows, and whether more follow."""
+        rows = self.ledger.list(limit=limit + 1, after=after, oldest_first=oldest_first, **filter)
+        return rows[:limit], len(rows) > limit
+
+    def matching(self, filter: Filter, after: int | None) -> tuple[list[str], int | None]:
+        """As many of the oldest as one action takes, and the position that the rest come after."""
+        rows = self.ledger.list(limit=MOST_AT_ONCE, after=after, oldest_first=True, **filter)
+        more = len(rows) == MOST_AT_ONCE and self.ledger.list(
+            limit=1, after=rows[-1].position, oldest_first=True, **filter
+        )
+        return [row.id for row in rows], rows[-1].position if more else None
+
+    def act_on_many(self, action: str, ids: list[str], **options: Any) -> list[BulkResult]:
+        ledger = self.ledger
+        act = {"rerun": ledger.rerun_many, "cancel": ledger.cancel_many, "resolve": ledger.resolve_many}.get(action)
+        if act is None or len(ids) > MOST_AT_ONCE:
+            raise HTTPException(422, f"Choose rerun, cancel or resolve, and at most {MOST_AT_ONCE:,} executions.")
+        return act(ids, by=self.by, zone=self.zone, **options)
+
+    def verify(self, anchor: str | None) -> Verification:
+        """One at a time, since each reads the whole log."""
+        if not self.console.verifying.acquire(blocking=False):
+            raise HTTPException(429, "A verification is already running. Try again when it has ended.")
+        try:
+            return self.ledger.verify(anchor)
+        finally:
+            self.console.verifying.release()
+
+
+def see_other(url: str) -> RedirectResponse:
+    return RedirectResponse(url, 303)
+
+
+def _visit_by(needed: Role) -> Callable[[Request], Awaitable[Visit]]:
+    async def checked(request: Request) -> Visit:
+        visit = Visit(request)
+        visit.require(needed)
+        return visit
+
+    return checked
+
+
+async def _named(
+    name: Annotated[str, Path(description="The execution's id, or the flow's name.")],
+    exact: Annotated[
+        str | None, Query(description="Replaces the name in the path. For one with `/` in it, or made of dots.")
+    ] = None,
+) -> str:
+    return exact or name
+
+
+Auditor = Annotated[Visit, Depends(_visit_by(Role.AUDITOR))]
+Operator = Annotated[Visit, Depends(_visit_by(Role.OPERATOR))]
+Admin = Annotated[Visit, Depends(_visit_by(Role.ADMIN))]
+Named = Annotated[str, Depends(_named)]
