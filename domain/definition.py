@@ -8,14 +8,14 @@ from pydantic import model_validator
 from .errors import nearest
 from .policy import Count, Errors, Policy
 from .schedule import Schedule
-from .settings import Name, Section, Settings
+from .settings import Name, Section
 from .times import ZERO, Duration
 from .vocabulary import Edit, ErrorKind
 
 Checkpoint = Literal["rerun", "recovery"]
 
 
-class ErrorRule(Errors, Settings):
+class ErrorRule(Errors):
     """A step's own handling of some errors, ahead of the policy and outside its budget.
 
     It matches by `kinds` or `statuses`, and every error when given neither. The step is tried again
@@ -52,7 +52,7 @@ class StepSpec(Section):
         return None
 
 
-class Definition(Settings):
+class Definition(Section):
     """One version of a flow. Its config and step parameters are an erasable payload, kept beside it."""
 
     steps: tuple[StepSpec, ...]

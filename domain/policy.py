@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
-from .settings import Name, Section, Settings
+from .settings import Name, Section
 from .times import MAX_DURATION, ZERO, Duration
 from .vocabulary import Edit, ErrorKind, Restart
 
@@ -98,7 +98,7 @@ class Breaker(Section):
     release_per_second: Limit = Field(default=10, description="The pace of the backlog once it has closed.")
 
 
-class Policy(Settings):
+class Policy(Section):
     """When a failed execution is rerun, from where, and what happens when it is not.
 
     With no arguments: any error, three reruns a minute apart, resuming at the failed step.

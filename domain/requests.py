@@ -110,11 +110,17 @@ def resolve(work: Work, execution: ExecutionState, note: bytes | None = None) ->
         settle(work, execution, work.flow(execution.flow))
 
 
-def purge(work: Work, execution: ExecutionState) -> None:
-    """Erases its payloads, and those of the error handlers that were given a copy."""
+def copy_holders(work: Work, execution: ExecutionState) -> list[ExecutionState]:
+    """The execution, and the error handlers that were given a copy of its input."""
     holders = [execution]
     while taker := holders[-1].handler_execution:
         holders.append(work.execution(taker))
+    return holders
+
+
+def purge(work: Work, execution: ExecutionState) -> None:
+    """Erases its payloads, and those of its error handlers."""
+    holders = copy_holders(work, execution)
     for holder in holders:
         if holder.mid_attempt:
             who = repr(holder.id) if holder is execution else f"Its error handler {holder.id!r}"

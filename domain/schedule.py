@@ -8,7 +8,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import model_validator
 
 from .errors import InvalidArgument
-from .settings import Settings
+from .settings import Section
 from .times import EPOCH, Duration
 
 _SECOND = timedelta(seconds=1)
@@ -21,7 +21,7 @@ def zone_named(name: str) -> ZoneInfo:
         raise InvalidArgument(f"Unknown time zone {name!r}. Use a name such as 'Europe/Berlin'.") from None
 
 
-class Schedule(Settings):
+class Schedule(Section):
     """Starts the flow by the clock: `Schedule(cron="0 9 * * MON", zone="Europe/Berlin")`, or `every="15m"`.
 
     An interval counts from the moment the schedule took effect.

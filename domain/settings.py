@@ -12,7 +12,7 @@ Name = Annotated[str, AfterValidator(lambda value: checked_name(value, "a name")
 
 
 class Section(BaseModel):
-    """A group of options."""
+    """A group of options. Users construct these directly, so a mistake raises `InvalidArgument`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -25,10 +25,6 @@ class Section(BaseModel):
                 raise ValueError(f"unknown option {reprlib.repr(key)}.{hint}")
         return data
 
-
-class Settings(Section):
-    """Options that users construct directly, so mistakes raise `InvalidArgument`."""
-
     if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
 
         def __init__(self, /, **options):
@@ -36,6 +32,9 @@ class Settings(Section):
                 super().__init__(**options)
             except ValidationError as error:
                 raise InvalidArgument(f"{type(self).__name__}: {describe(error)}") from None
+
+        # Pydantic then skips it for a section inside another, whose errors keep their whole path.
+        __init__.__pydantic_base_init__ = True
 
 
 def describe(error: ValidationError) -> str:

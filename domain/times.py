@@ -37,7 +37,7 @@ def parse_duration(value: object) -> timedelta:
 
 def seconds_or_duration(value: float | timedelta | str) -> timedelta:
     """For arguments such as `timeout=`, where Python's custom is that a number means seconds."""
-    return parse_duration(f"{value:f}s" if isinstance(value, int | float) else value)
+    return parse_duration(f"{value:f}s" if isinstance(value, int | float) and value is not True else value)
 
 
 def short_duration(span: timedelta) -> str:

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
 import orjson
-from pydantic import AnyUrl, BaseModel
+from pydantic import AnyUrl, BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from .errors import UnstorableValue
@@ -22,7 +23,20 @@ MAX_DEPTH = 100
 
 # What orjson would convert by its own rules goes to `_Plain` instead.
 _ONLY_JSON = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
-_WRITTEN_AS_TEXT = (date, time, timedelta, Decimal, UUID, PurePath, AnyUrl)
+_CONTAINERS = frozenset({dict, list, tuple})
+_WRITTEN_AS_TEXT = (
+    date,
+    time,
+    timedelta,
+    Decimal,
+    UUID,
+    PurePath,
+    AnyUrl,
+    IPv4Address,
+    IPv6Address,
+    IPv4Network,
+    IPv6Network,
+)
 
 
 def encode(value: object, what: str, typed: bool = False) -> bytes:
@@ -34,8 +48,11 @@ def encode(value: object, what: str, typed: bool = False) -> bytes:
     else:
         # orjson writes NaN as null, and nests deeper than we allow. Most values show at a glance no sign of it.
         may_be_deep = len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH
-        if len(data) <= MAX_PAYLOAD_BYTES and value is not None and (may_be_deep or b"null" in data):
-            _Plain(typed).of(value, what, 0)
+        if len(data) <= MAX_PAYLOAD_BYTES and (
+            (value is not None and b"null" in data and orjson.loads(data) != value)
+            or (may_be_deep and _is_too_deep(value))
+        ):
+            _Plain(typed).of(value, what, 0)  # Slower, but names the place.
     if len(data) > MAX_PAYLOAD_BYTES:
         raise UnstorableValue(
             f"{what} is {len(data):,} bytes as JSON, past the limit of {MAX_PAYLOAD_BYTES:,}. "
@@ -56,6 +73,16 @@ def encode_settings(config: object, params: Mapping[str, object]) -> bytes:
 def decode(data: bytes | None) -> Any:
     """An erased payload reads as None."""
     return None if data is None else orjson.loads(data)
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [each for each in level if type(each) in _CONTAINERS]
+        if not containers:
+            return False
+        level = [item for each in containers for item in (each.values() if type(each) is dict else each)]
+    return True
 
 
 class _Plain:
@@ -80,19 +107,25 @@ class _Plain:
         if isinstance(value, _WRITTEN_AS_TEXT):
             return to_jsonable_python(value)
         if depth >= MAX_DEPTH:
-            raise _refusal(path[:80], f"is nested more than {MAX_DEPTH} deep, or contains itself", "Flatten it")
+            raise _refusal(path, f"is nested more than {MAX_DEPTH} deep, or contains itself", "Flatten it")
         return self._container(value, path, depth + 1)
 
     def _container(self, value: Any, path: str, depth: int) -> Any:
         if isinstance(value, Mapping):
-            return {self._key(key, path): self.of(each, f"{path}.{key}", depth) for key, each in value.items()}
+            plain = {self._key(key, path): self.of(each, f"{path}.{key}", depth) for key, each in value.items()}
+            if len(plain) < len(value):
+                raise _refusal(path, "has two keys that are the same as text", "Use text keys")
+            return plain
         if isinstance(value, list | tuple) or (self._typed and isinstance(value, set | frozenset)):
             return [self.of(each, f"{path}[{index}]", depth) for index, each in enumerate(value)]
         if isinstance(value, BaseModel):
-            for name, field in type(value).model_fields.items():
-                if field.exclude:
-                    raise _refusal(f"{path}.{name}", "is excluded from its model's dumps", "Drop `exclude`")
-            return _Plain(typed=True).of(value.model_dump(by_alias=True, round_trip=True), path, depth - 1)
+            try:
+                dumped = value.model_dump(by_alias=True, round_trip=True)
+            except ValueError as error:
+                raise _refusal(path, f"cannot be dumped ({error})", "Convert it first") from None
+            plain = _Plain(typed=True).of(dumped, path, depth - 1)
+            _check_all_dumped(value, dumped, path)
+            return plain
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             return _Plain(typed=True).of(fields, path, depth - 1)
@@ -108,6 +141,25 @@ class _Plain:
         raise _refusal(path, f"has the key {reprlib.repr(key)}, which would come back as text", "Use text keys")
 
 
+def _check_all_dumped(value: Any, dumped: Any, path: str) -> None:
+    """Pydantic leaves out excluded fields, and those that a subclass adds to a field's declared type."""
+    if isinstance(value, RootModel):
+        _check_all_dumped(value.root, dumped, path)
+    elif isinstance(value, BaseModel) and isinstance(dumped, dict):
+        if not type(value).__pydantic_decorators__.model_serializers:
+            for name, field in type(value).model_fields.items():
+                if (key := field.serialization_alias or name) not in dumped:
+                    way_out = "Drop `exclude`" if field.exclude else f"Declare the field as {type(value).__name__}"
+                    raise _refusal(f"{path}.{name}", "is left out when its model is dumped", way_out)
+                _check_all_dumped(getattr(value, name), dumped[key], f"{path}.{name}")
+    elif isinstance(value, dict) and isinstance(dumped, dict):
+        for (key, each), other in zip(value.items(), dumped.values(), strict=False):
+            _check_all_dumped(each, other, f"{path}.{key}")
+    elif isinstance(value, list | tuple) and isinstance(dumped, list | tuple):
+        for index, (each, other) in enumerate(zip(value, dumped, strict=False)):
+            _check_all_dumped(each, other, f"{path}[{index}]")
+
+
 def _text(value: str, path: str) -> str:
     try:
         return value.encode().decode()
@@ -116,4 +168,5 @@ def _text(value: str, path: str) -> str:
 
 
 def _refusal(path: str, problem: str, way_out: str) -> UnstorableValue:
-    return UnstorableValue(f"{path} {problem}. {way_out}.")
+    shown = path if len(path) <= 200 else f"{path[:200]}…"
+    return UnstorableValue(f"{shown} {problem}. {way_out}.")

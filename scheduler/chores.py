@@ -1,17 +1,15 @@
 """A flow's upkeep, a bounded piece at a time. Each chore has a lane, so one cut short is taken up again."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 import orjson
 
 from ..domain import requests
-from ..domain.errors import NotAllowed
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
 from ..domain.settling import settle, started_event
 from ..domain.times import from_micros, to_micros
-from ..domain.vocabulary import Status
+from ..domain.vocabulary import LIVE, Status
 from ..projections.due import Lane, lane_with
 from .batch import Batch
 from .projector import RETENTION, REVIEW, SCHEDULE
@@ -54,8 +52,11 @@ def _fire_schedule(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | Non
     if schedule is None or flow.deleted or not flow.switched_on:
         return None
     tick = schedule.latest_tick(batch.now, flow.schedule_since)
-    if tick and not flow.was_off_at(tick) and not batch.find_execution(id := f"{flow.id}@{tick:%Y-%m-%dT%H:%M:%SZ}"):
-        batch.record(ExecutionState(id), started_event(flow, None), orjson.dumps({"scheduled_at": tick}))
+    # A pause counts as downtime: ticks do not pile up, and resuming wakes this lane for the latest.
+    if tick and not flow.was_off_at(tick) and not batch.ledger().paused:
+        id = f"{flow.id}@{tick:%Y-%m-%dT%H:%M:%SZ}"
+        if not batch.find_execution(id):
+            batch.record(ExecutionState(id), started_event(flow, None), orjson.dumps({"scheduled_at": tick}))
     following = schedule.tick_after(batch.now, flow.schedule_since)
     return row._replace(look_at=to_micros(following)) if following else None
 
@@ -70,8 +71,10 @@ def _apply_retention(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | N
     expired = [id for rested_at, id in found if rested_at <= cutoff]
     batch.preload(expired)
     for id in expired:
-        with suppress(NotAllowed):  # Its error handler is still running.
-            requests.purge(batch, batch.execution(id))
+        execution = batch.execution(id)
+        # A purge would call off an error handler that still has work to do.
+        if not any(holder.status in LIVE for holder in requests.copy_holders(batch, execution)):
+            requests.purge(batch, execution)
     if expired:
         return row._replace(look_at=batch.micros + (0 if batch.position > position else _RETRY_PURGE_MICROS))
     return row._replace(look_at=to_micros(from_micros(found[0][0]) + retention)) if found else None

@@ -44,7 +44,9 @@ class Context(Generic[Input]):
     def __init__(self, run: Run, move: Move, code: StepCode) -> None:
         self._run, self._assignment, self._move, self._code = run, run.assignment, move, code
         self._told = False
-        if move.item is not None:
+        if move.step.background:  # The attempt goes on beside it, and may visit a step again.
+            vars(self)["outputs"] = _Outputs(run, run.assignment, dict(run.assignment.walk.outputs))
+        elif move.item is not None:
             if run.items[0] is not move.items:
                 run.items = move.items, decode(move.items)
             self.item = run.items[1][move.item]
@@ -59,7 +61,7 @@ class Context(Generic[Input]):
     @cached_property
     def outputs(self) -> Mapping[str, Any]:
         """Of the steps before this one, by name."""
-        return _Outputs(self._run, self._assignment)
+        return _Outputs(self._run, self._assignment, self._assignment.walk.outputs)
 
     @cached_property
     def config(self) -> Any:
@@ -88,6 +90,11 @@ class Context(Generic[Input]):
         return self._assignment.attempt
 
     @property
+    def visit(self) -> int:
+        """1 unless `Goto` has led back to this step. A rerun is no new visit."""
+        return self._move.visit
+
+    @property
     def labels(self) -> dict[str, str]:
         return dict(self._assignment.labels or {})
 
@@ -114,8 +121,8 @@ class Context(Generic[Input]):
 class _Outputs(Mapping[str, Any]):
     """Parses an output only when it is read, so a long flow does not pay for all of them at each step."""
 
-    def __init__(self, run: Run, assignment: Assignment) -> None:
-        self._run, self._assignment, self._stored = run, assignment, assignment.walk.outputs
+    def __init__(self, run: Run, assignment: Assignment, stored: dict[str, bytes | None]) -> None:
+        self._run, self._assignment, self._stored = run, assignment, stored
         self._read: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:

@@ -8,18 +8,21 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal, TypeVar, overload
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from ..domain.definition import Definition, ErrorRule, StepSpec
-from ..domain.errors import InvalidArgument
+from ..domain.errors import InvalidArgument, nearest
 from ..domain.names import checked_name
 from ..domain.policy import Policy
 from ..domain.schedule import Schedule
-from ..domain.settings import describe
-from ..domain.times import seconds_or_duration
+from ..domain.times import ZERO, parse_duration, seconds_or_duration
 from ..domain.values import encode_settings
+from .annotations import Annotations, adapter_for, underlying
 
 StepFunction = TypeVar("StepFunction", bound=Callable[..., Any])
+
+_OPTIONS = ("needs", "checkpoint", "on_error", "timeout", "background")
+_CODE_OPTIONS = ("when", "for_each")
 
 
 @dataclass(frozen=True)
@@ -30,76 +33,46 @@ class Goto:
     output: Any = None
 
 
-@dataclass(frozen=True)
 class StepCode:
-    function: Callable[[Any], Any]
-    when: Callable[[Any], object] | None = None
-    for_each: Callable[[Any], Iterable[Any]] | None = None
-
-    def __post_init__(self) -> None:
-        for role, function in (("A step", self.function), ("when=", self.when), ("for_each=", self.for_each)):
-            if function is not None:
-                _check_takes_context(role, function)
-        if inspect.iscoroutinefunction(self.when) or inspect.iscoroutinefunction(self.for_each):
-            raise InvalidArgument("when= and for_each= must be plain functions. Await in a step before them.")
-
-    @cached_property
-    def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function)
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        when: Callable[[Any], object] | None = None,
+        for_each: Callable[[Any], Iterable[Any]] | None = None,
+    ) -> None:
+        _check_takes_context("A step", function)
+        for role, helper in (("when=", when), ("for_each=", for_each)):
+            if helper is not None:
+                _check_takes_context(role, helper)
+                if inspect.iscoroutinefunction(underlying(helper)):
+                    raise InvalidArgument(f"{role} must be a plain function. Await in a step before this one.")
+        self.function, self.when, self.for_each = function, when, for_each
+        self.is_async = inspect.iscoroutinefunction(function)
+        self._annotations = Annotations(function)
 
     @cached_property
     def input_type(self) -> TypeAdapter[Any] | None:
-        """From `ctx: Context[Order]`."""
-        first = next(iter(inspect.signature(self.function).parameters))
-        arguments = typing.get_args(self._annotation(first))
-        return _adapter(arguments[0]) if arguments else None
+        return adapter_for(self._annotations.of_input())
 
     @cached_property
     def output_type(self) -> TypeAdapter[Any] | None:
         """From the return annotation, less any `Goto` in it."""
-        returned = self._annotation("return")
+        returned = self._annotations.of_output()
         if Goto in typing.get_args(returned):
             returned = typing.Union[(*(each for each in typing.get_args(returned) if each is not Goto), None)]
-        return None if returned is Goto else _adapter(returned)
+        return None if returned is Goto else adapter_for(returned)
 
     def check_annotations(self) -> None:
         """Raises now what the first call would."""
         _ = self.input_type, self.output_type
 
-    def _annotation(self, name: str) -> Any:
-        function = inspect.unwrap(self.function)
-        written = getattr(function, "__annotations__", {}).get(name)
-        if written is None:
-            return None
-        holder = type("Holder", (), {"__annotations__": {name: written}})
-        try:
-            known = inspect.getclosurevars(function).nonlocals
-            return typing.get_type_hints(holder, function.__globals__, {**function.__globals__, **known}, True)[name]
-        except NameError as error:
-            if name != "return" and "[" not in str(written):
-                return None  # A bare `Context`, imported for type checkers only.
-            raise InvalidArgument(
-                f"The annotation {written!r} of {function.__name__} cannot be resolved ({error}). "
-                "Define or import that type at the top level of its module."
-            ) from None
-
-
-def _adapter(annotation: Any) -> TypeAdapter[Any] | None:
-    if annotation in (None, type(None), Any, object, dict, list):
-        return None
-    try:
-        return TypeAdapter(annotation)
-    except PydanticUserError:
-        raise InvalidArgument(
-            f"{annotation!r} cannot be stored as JSON. Use plain values, dataclasses or pydantic models."
-        ) from None
-
 
 def _check_takes_context(role: str, function: Callable[..., Any]) -> None:
     try:
         inspect.signature(function).bind(None)
-    except TypeError:
-        raise InvalidArgument(f"{role} must be a function of one argument, ctx; got {function!r}.") from None
+    except (TypeError, ValueError):
+        hint = " A step's name goes in name=." if isinstance(function, str) else ""
+        raise InvalidArgument(f"{role} must be a function of one argument, ctx; got {function!r}.{hint}") from None
 
 
 class Flow:
@@ -119,7 +92,7 @@ class Flow:
     ) -> None:
         self.name = checked_name(name, "A flow's name")
         self.policy = checked_policy(policy) if policy is not None else None
-        self.trigger, self.schedule = trigger, schedule
+        self.trigger, self.schedule = checked_name(trigger, "A flow's trigger"), schedule
         self.config = {} if config is None else config
         self.specs: dict[str, StepSpec] = {}
         self.code: dict[str, StepCode] = {}
@@ -156,18 +129,23 @@ class Flow:
         if function is None:
             return lambda function: self.step(function, **options)
         code = StepCode(function, options.pop("when", None), options.pop("for_each", None))
-        name: Any = options.pop("name", None) or getattr(function, "__name__", None)
-        self._add(name, filtered=code.when is not None, loops=code.for_each is not None, **options)
+        name: Any = options.pop("name", None)
+        if name is None:
+            named = function if hasattr(function, "__name__") else getattr(function, "func", type(function))
+            name = getattr(named, "__name__", None)
+        self._add(name, options, filtered=code.when is not None, loops=code.for_each is not None)
         self.code[name] = code
         return function
 
     def delay(self, name: str, duration: timedelta | str) -> None:
         """Adds a step that waits, holding no thread, and survives restarts."""
-        self._add(name, delay=duration)
+        self._add(name, {}, delay=parse_duration(duration))
 
     def use(self, step_type: str, *, name: str | None = None, params: Any = None, **options: Any) -> None:
         """Adds a step whose code is a registered step type. It reads `params` as `ctx.params`."""
-        self._add(name or step_type, uses=step_type, **options)
+        if options.keys() & _CODE_OPTIONS:
+            raise InvalidArgument("when= and for_each= are code, which a step given as data cannot have.")
+        self._add(name or step_type, options, uses=step_type)
         if params is not None:
             self.params[name or step_type] = params
 
@@ -185,18 +163,26 @@ class Flow:
     def settings(self) -> bytes:
         return encode_settings(self.config, self.params)
 
-    def _add(self, name: Any, checkpoint: Any = False, timeout: Any = None, **options: Any) -> None:
+    def _add(self, name: Any, options: dict[str, Any], **nature: Any) -> None:
+        """`options` are as the author gave them; `nature` is what sort of step it is."""
         if checked_name(name, "A step's name") in self.specs:
             raise InvalidArgument(f"Flow {self.name!r} already has a step named {name!r}. Pass another name=.")
         try:
-            self.specs[name] = StepSpec(
-                name=name,
-                checkpoint="rerun" if checkpoint is True else checkpoint or None,
-                timeout=None if timeout is None else seconds_or_duration(timeout),
-                **options,
-            )
-        except ValidationError as error:
-            raise InvalidArgument(f"Step {name!r} of flow {self.name!r}: {describe(error)}") from None
+            self.specs[name] = StepSpec(name=name, **nature, **_as_stored(options))
+        except InvalidArgument as error:
+            problem = str(error).removeprefix("StepSpec: ")
+            raise InvalidArgument(f"Step {name!r} of flow {self.name!r}: {problem}") from None
+
+
+def _as_stored(options: dict[str, Any]) -> dict[str, Any]:
+    for option in options.keys() - _OPTIONS:
+        known = ("name", *_OPTIONS, *_CODE_OPTIONS)
+        hint = nearest(option, known) or f" Known: {', '.join(known)}."
+        raise InvalidArgument(f"unknown option {option!r}.{hint}")
+    checkpoint, timeout = options.get("checkpoint"), options.get("timeout")
+    if timeout is not None and (timeout := seconds_or_duration(timeout)) == ZERO:
+        raise InvalidArgument("timeout must be more than 0. Leave it out for no timeout.")
+    return options | {"checkpoint": "rerun" if checkpoint is True else checkpoint or None, "timeout": timeout}
 
 
 def checked_policy(policy: object) -> Policy:

@@ -165,6 +165,8 @@ class Runner:
             id = task.run.assignment.execution_id
             times, _ = self.shunned.get(id, (0, 0))
             self.shunned[id] = times + 1, time.monotonic() + 2 ** min(times, 12) - 1
+        elif self.shunned:
+            self.shunned.pop(task.run.assignment.execution_id, None)
         self.turns.append((task.run, outcome))
 
     def _end(self, run: Run) -> None:

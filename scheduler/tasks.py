@@ -3,9 +3,10 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from ..domain.outcomes import Filtered, Listed, Outcome, Succeeded
@@ -17,6 +18,8 @@ from .flows import Goto, StepCode
 
 Instrument = Callable[[Context[Any]], AbstractContextManager[object]]
 """Wraps each call of a step, on the thread or task that makes it."""
+
+MAX_LOOP_ITEMS = 1_000_000
 
 inside_step = threading.local()
 
@@ -68,13 +71,15 @@ class Task:
 
     def _call(self) -> Awaitable[Any] | None:
         move, code, context = self.move, self.code, self.context
-        if move.step.filtered and move.item is None and code.when and not code.when(context):
+        if move.step.filtered and move.item is None and code.when and not _passes(code.when(context)):
             self.outcome = Filtered()
         elif move.action is Action.LIST_ITEMS and code.for_each:
             items = code.for_each(context)
-            if isinstance(items, str | bytes | dict):
+            if isinstance(items, str | bytes | Mapping):
                 raise TypeError(f"for_each returned a {type(items).__name__}. Return a list of the items.")
-            items = list(items)
+            items = list(islice(items, MAX_LOOP_ITEMS + 1))
+            if len(items) > MAX_LOOP_ITEMS:
+                raise ValueError(f"for_each gave more than {MAX_LOOP_ITEMS:,} items. Split the work among executions.")
             self.outcome = Listed(encode(items, "items"), len(items))
         else:
             value = code.function(context)
@@ -103,3 +108,10 @@ class Task:
             self.interruption = error
         else:
             self.outcome = failure_of(error, self._hooks.classifiers)
+
+
+def _passes(verdict: object) -> bool:
+    if inspect.iscoroutine(verdict):  # It would count as true, and the step would never be filtered out.
+        verdict.close()
+        raise TypeError("when= returned a coroutine. Await in a step before this one, and filter on its output.")
+    return bool(verdict)
