@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypedDict
 
-import sqlalchemy as sa
-
 from ...domain.errors import InvalidArgument, nearest
 from ...domain.names import checked_labels, checked_name, label_text
 from ...domain.times import as_utc, to_micros
 from ...domain.vocabulary import Ending, ErrorKind, Status
 from ...projections.listing import ListingRow
 from .database import Database
+from .walking import Walk, Wanted, read_by_index, unindexed
 
 MAX_PAGE = 10_000
+_FEW = 1000
 _ERRORS = (*ErrorKind, Ending.LOST, Ending.LOOP_GUARD, Ending.CANCELLED)
 
 
@@ -52,36 +52,22 @@ class Finder:
 
     def page(self, filter: Filter, limit: int, after: int | None, oldest_first: bool) -> list[ListingRow]:
         """By position, so a page costs the same however deep it lies."""
-        executions, labels = self._tables.executions, self._tables.labels
-        query, position = executions.select().where(*self._conditions(filter)), executions.c.position
-        for label in (checked_labels(filter.get("labels")) or {}).items():
-            has = labels.alias()
-            query = query.join(has, (has.c.position == executions.c.position) & (has.c.label == label_text(*label)))
-            position = has.c.position
-        if after is not None:
-            after = _checked_number(after, "after", 0, 2**62)
-            query = query.where(position > after if oldest_first else position < after)
-        query = query.order_by(position if oldest_first else position.desc()).limit(_checked_limit(limit))
-        statuses = _statuses(filter)
-        if not statuses and filter.get("flow") and not filter.get("labels"):
-            statuses = list(Status)
-        if len(statuses) > 1:  # The indexes are ordered within a status, so each gives its own first page.
-            pages = [query.where(executions.c.status == each.value).subquery().select() for each in statuses]
-            merged = sa.union_all(*pages).subquery()
-            query = (
-                merged.select().order_by(merged.c.position if oldest_first else merged.c.position.desc()).limit(limit)
-            )
-        elif statuses:
-            query = query.where(executions.c.status == statuses[0].value)
-        return list(map(ListingRow._make, self._database.rows(query)))
+        wanted, limit = _checked(filter), _checked_limit(limit)
+        after = None if after is None else _checked_number(after, "after", 0, 2**62)
+        return read_by_index(self._database, lambda read: Walk(read, wanted, limit, oldest_first).rows(after))
 
     def due(self, flow: str | None, until: datetime | None, limit: int) -> list[ListingRow]:
-        c = self._tables.executions.c
-        query = self._tables.executions.select().where(c.next_rerun_at.is_not(None), *self._conditions({"flow": flow}))
-        if until is not None:
-            query = query.where(c.next_rerun_at <= to_micros(as_utc(until)))
-        query = query.order_by(c.next_rerun_at, c.position).limit(_checked_limit(limit))
-        return list(map(ListingRow._make, self._database.rows(query)))
+        c, limit = self._tables.executions.c, _checked_limit(limit)
+        query, due_at = self._tables.executions.select(), c.next_rerun_at.expression
+        if flow is not None:
+            pending = sum(each.executions for each in self.counts(flow) if each.status is Status.SCHEDULED)
+            if pending <= _FEW:  # Sorting them is quicker than looking for them among other flows' reruns.
+                query, due_at = query.where(c.flow == flow, c.status == Status.SCHEDULED.value), unindexed(due_at)
+            else:
+                query = query.where(c.flow + "" == flow)
+        query = query.where(due_at.is_not(None) if until is None else due_at <= to_micros(as_utc(until)))
+        query = query.order_by(due_at, c.position).limit(limit)
+        return read_by_index(self._database, lambda read: list(map(ListingRow._make, read.rows(query))))
 
     def counts(self, flow: str | None) -> list[Count]:
         tallies = self._tables.tallies
@@ -93,25 +79,27 @@ class Finder:
             for flow, status, step, error, error_status, executions in self._database.rows(query)
         ]
 
-    def _conditions(self, filter: Filter) -> list[sa.ColumnElement[bool]]:
-        for key in filter.keys() - Filter.__annotations__.keys():
-            raise InvalidArgument(f"Unknown filter {key!r}.{nearest(key, Filter.__annotations__)}")
-        c, conditions = self._tables.executions.c, []
-        for column, name in ((c.flow, filter.get("flow")), (c.step, filter.get("step"))):
-            if name is not None:
-                conditions.append(column == checked_name(name, column.name))
-        error = filter.get("error")
-        if error is not None or filter.get("step") is not None:
-            conditions.append(c.error.is_not(None))  # Lets the partial index serve.
-        if isinstance(error, int) or (isinstance(error, str) and error.isdecimal() and len(error) < 4):
-            conditions.append(c.error_status == _checked_number(int(error), "An HTTP status", 1, 999))
-        elif error is not None:
-            conditions.append(c.error == _one_of(error, _ERRORS, "kind of error"))
-        if since := filter.get("since"):
-            conditions.append(c.started_at >= to_micros(as_utc(since)))
-        if until := filter.get("until"):
-            conditions.append(c.started_at < to_micros(as_utc(until)))
-        return conditions
+
+def _checked(filter: Filter) -> Wanted:
+    for key in filter.keys() - Filter.__annotations__.keys():
+        raise InvalidArgument(f"Unknown filter {key!r}.{nearest(key, Filter.__annotations__)}")
+    values: dict[str, list[Any]] = {}
+    for column, name in (("flow", filter.get("flow")), ("step", filter.get("step"))):
+        if name is not None:
+            values[column] = [checked_name(name, column)]
+    if statuses := _statuses(filter):
+        values["status"] = [each.value for each in statuses]
+    error, since, until = filter.get("error"), filter.get("since"), filter.get("until")
+    if isinstance(error, int) or (isinstance(error, str) and error.isdecimal() and len(error) < 4):
+        values["error_status"] = [_checked_number(int(error), "An HTTP status", 1, 999)]
+    elif error is not None:
+        values["error"] = [_one_of(error, _ERRORS, "kind of error")]
+    return Wanted(
+        values,
+        [label_text(*label) for label in (checked_labels(filter.get("labels")) or {}).items()],
+        to_micros(as_utc(since)) if since else None,
+        to_micros(as_utc(until)) if until else None,
+    )
 
 
 def _statuses(filter: Filter) -> list[Status]:

@@ -74,7 +74,7 @@ def open_shop(ledger, clock, ticks=96):
         for _ in range(draw.randint(2, 5)):
             number += 1
             card = draw.choices(["valid", "expired", "no-address"], [30, 2, 1])[0]
-            busy_for = draw.choice([1, 2, 3] if rough else [0, 0, 0, 0, 1])
+            busy_for = draw.choice([1, 2, 3, 4] if rough else [0, 0, 0, 0, 1])
             order = {"quantity": draw.randint(1, 4), "card": card, "busy_for": busy_for}
             ledger.start("order-sync", order, f"order-{number}", {"tenant": draw.choice(TENANTS)})
         if tick % 3 == 0:

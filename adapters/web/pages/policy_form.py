@@ -1,7 +1,7 @@
 """A policy as a form, and back. The fields come from the policy's own schema, so a new option needs no work here."""
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -94,14 +94,17 @@ def _parsed(control: Control, given: list[str]) -> Any:
         case "choices":
             return given
         case "list":
-            return [_whole_or_text(part) for part in given[0].split(",") if part.strip()]
+            return [_number_or_text(part) for part in given[0].split(",") if part.strip()]
         case "number":
-            return _whole_or_text(given[0])
+            return _number_or_text(given[0])
     return given[0]
 
 
-def _whole_or_text(text: str) -> int | str:
-    return int(text) if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else text.strip()
+def _number_or_text(text: str) -> float | str:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return text.strip()
 
 
 def _all_controls() -> Iterator[Control]:
@@ -115,7 +118,7 @@ def _controls(schema: dict[str, Any], definitions: dict[str, Any], prefix: str =
     for option, field in schema["properties"].items():
         name, optional = prefix + option, {"type": "null"} in field.get("anyOf", ())
         own = resolved(field["anyOf"][0] if optional else field)
-        help, item = field.get("description", ""), resolved(own.get("items", {}))
+        help, item = field.get("description", "").replace("`", ""), resolved(own.get("items", {}))
         if "properties" in own:
             if optional:
                 yield Control(name, "section", help or own["description"], optional)
