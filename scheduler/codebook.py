@@ -41,14 +41,14 @@ class Codebook:
         return [*held, self.step_type_holding(worker)]
 
     def step_type_holding(self, worker: str) -> Holding:
-        signatures = [_signature(StepSpec(name=name, uses=name)) for name in list(self.step_types)]
+        signatures = [signature_of(StepSpec(name=name, uses=name)) for name in list(self.step_types)]
         return Holding(worker, STEP_TYPES, 0, orjson.dumps(signatures).decode())
 
 
 def holding(worker: str, flow: str, registration: Registration) -> Holding:
     steps = [step for step in registration.definition.steps if step.name in registration.code]
     # Code with a filter also serves a version of the step from before it had one.
-    signatures = {_signature(step, filtered) for step in steps for filtered in (False, step.filtered)}
+    signatures = {signature_of(step, filtered) for step in steps for filtered in (False, step.filtered)}
     return Holding(worker, flow, registration.origin, orjson.dumps(sorted(signatures)).decode())
 
 
@@ -61,8 +61,8 @@ def steps_ahead(definition: Definition, resume_at: str | None) -> list[StepSpec]
 
 def covers(signatures: Set[str], steps: list[StepSpec]) -> bool:
     """Whether another process, by what it says it holds, has the code for these steps."""
-    return all(_signature(step, step.filtered) in signatures for step in steps)
+    return all(signature_of(step, step.filtered) in signatures for step in steps)
 
 
-def _signature(step: StepSpec, filtered: bool = False) -> str:
+def signature_of(step: StepSpec, filtered: bool = False) -> str:
     return f"type {step.uses}" if step.uses else f"step {filtered:d}{step.loops:d} {step.name}"

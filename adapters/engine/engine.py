@@ -20,7 +20,7 @@ from ...scheduler import desk
 from ...scheduler.batch import Batch
 from ...scheduler.claims import Claimant
 from ...scheduler.classify import failure_of
-from ...scheduler.codebook import STEP_TYPES, _signature
+from ...scheduler.codebook import STEP_TYPES, signature_of
 from ...scheduler.store import Holding
 from ...scheduler.tasks import Hooks
 from .jobs import Job, Token
@@ -145,7 +145,7 @@ class Engine:
         desk.keep_lease(batch, worker, self.lease, place="engine")
         batch.transaction.roster.hold(
             [
-                Holding(worker, flow, 0, orjson.dumps(list({_signature(s, s.filtered) for s in specs})).decode())
+                Holding(worker, flow, 0, orjson.dumps(list({signature_of(s, s.filtered) for s in specs})).decode())
                 for flow, specs in steps.items()
             ]
         )

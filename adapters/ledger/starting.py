@@ -13,6 +13,7 @@ from ...domain.errors import InvalidArgument
 from ...domain.names import checked_labels, checked_name
 from ...domain.values import encode
 from ...scheduler.batch import Batch
+from ...scheduler.inbox import absorb_inbox
 from ..sql.inbox import post_to_inbox
 from .core import Core
 
@@ -84,14 +85,15 @@ class Starting(Core):
         own_labels = checked_labels(labels)
         requests.check_batch_size(sum(len(input) for _, input in starts), self.max_batch_bytes, "the ledger")
         if within is not None:
-            connection = within if isinstance(within, sa.Connection) else within.connection()
-            post_to_inbox(self._store, connection, flow_name, starts, own_labels, checked_name(by, "by"))
+            post_to_inbox(self._store, within, flow_name, starts, own_labels, checked_name(by, "by"))
             return
 
         def command(batch: Batch) -> None:
             if ids_are_new:
                 batch.expect_new(id for id, _ in starts)
             else:
+                while absorb_inbox(batch):  # An id that a host has committed is taken.
+                    pass
                 batch.preload(id for id, _ in starts)
             requests.start(batch, batch.flow(flow_name), starts, own_labels)
 

@@ -32,7 +32,8 @@ class Statements:
             .where(c.stream == _p("of"), c.version < _p("before"), c.payload.is_not(None))
             .values(payload=None)
         )
-        self.read_inbox = inbox.select().order_by(inbox.c.at).limit(_p("limit"))
+        self.inbox_sizes = sa.select(inbox.c.id, sa.func.length(inbox.c.input)).order_by(inbox.c.at).limit(_p("limit"))
+        self.read_inbox = inbox.select().where(self._among(inbox.c.id, "ids")).order_by(inbox.c.at)
         self.clear_inbox = inbox.delete().where(self._among(inbox.c.id, "ids"))
 
     def _for_listing(self) -> None:

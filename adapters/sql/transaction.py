@@ -12,6 +12,7 @@ from ...domain.flow import FlowState
 from ...projections.due import DueRow
 from ...projections.listing import ListingRow, Tally
 from ...scheduler.store import Head, Holding, InboxRow, LaneRow, WorkerRow
+from ...scheduler.writer import MAX_BATCH_PAYLOAD_BYTES
 from .application import LedgerApplication
 from .database import Database, Locked, Rows, packed
 from .statements import Statements
@@ -165,9 +166,15 @@ class SqlTransaction(_Part):
         return self._locked.connection
 
     def take_inbox(self, limit: int) -> list[InboxRow]:
-        rows = list(map(InboxRow._make, self._rows(self._sql.read_inbox, limit=limit)))
-        if rows:
-            self._run(self._sql.clear_inbox, ids=packed([row.id for row in rows]))
+        ids, size = [], 0
+        for id, length in self._rows(self._sql.inbox_sizes, limit=limit):
+            if size < MAX_BATCH_PAYLOAD_BYTES:
+                ids.append(id)
+                size += length
+        if not ids:
+            return []
+        rows = list(map(InboxRow._make, self._rows(self._sql.read_inbox, ids=packed(ids))))
+        self._run(self._sql.clear_inbox, ids=packed(ids))
         return rows
 
     def commit(self, wake_workers: bool) -> None:

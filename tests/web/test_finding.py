@@ -86,7 +86,7 @@ def counting_work(ledger):
 def work_of(ledger, read):
     with counting_work(ledger) as work:
         read(ledger)
-    assert work, 'no statement was measured'
+    assert work, "no statement was measured"
     return sum(work)
 
 
