@@ -1,5 +1,6 @@
 """The `rerun-ledger` command. Each `*_commands` file holds one group of its subcommands."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from .output import complain, prepare_streams
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        gc.freeze()  # Walking what was imported, now and again at exit, is a sixth of a short command's time.
     prepare_streams()
     shared.reset()
     try:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,14 +22,14 @@ commands = typer.Typer()
 
 
 @dataclass(frozen=True)
-class _Verb:
+class Verb:
     name: str
     done: str
     help: str
     act: Callable[..., list[BulkResult]]
 
 
-def _add_command(verb: _Verb) -> None:
+def _add_command(verb: Verb) -> None:
     @commands.command(verb.name, help=verb.help, rich_help_panel="Act")
     def command(
         ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="The executions.")] = None,
@@ -51,34 +51,39 @@ def _add_command(verb: _Verb) -> None:
         filter = p.parse_filter(flow, status, step, error, label, since, until)
         if not (ids or everything or any(filter.values())):
             raise InvalidArgument(f"Say what to {verb.name}: ids, a filter such as --status failed, or --all.")
-        options = {**filter, "everything": everything, "zone": shared.zone, "by": shared.by, "note": note}
-        options["per_second"] = per_second
-        with open_for_reading() if dry_run else open_for_writing() as ledger:
-            chosen = ids or None
-            if not (dry_run or yes) and someone_is_there():
-                chosen = _agree(verb, verb.act(ledger, chosen, dry_run=True, **options), named=bool(ids))
-            results: list[BulkResult] = []
-
-            def report(piece: list[BulkResult], selected: int) -> None:
-                piece = [_masked(result) if result.reason == UNKNOWN_EXECUTION else result for result in piece]
-                results.extend(piece)
-                if not shared.json:
-                    _show_results(verb, piece, dry_run)
-
-            try:
-                verb.act(ledger, chosen, dry_run=dry_run, progress=report, **options)
-            finally:  # What was committed before an interruption stands, so it is reported.
-                if shared.json:
-                    print_json(results)
-            unattended = verb.name == "rerun" and not dry_run and not ledger.workers()
-        if not shared.json:
-            _sum_up(verb, results, dry_run)
-            if unattended and any(result.done for result in results):
-                say(NO_WORKER, stderr=True)
-        raise typer.Exit(_exit_for(results, dry_run))
+        options = {**filter, "everything": everything, "note": note, "per_second": per_second}
+        carry_out(verb, ids, options, dry_run, yes)
 
 
-def _agree(verb: _Verb, preview: list[BulkResult], named: bool) -> list[str]:
+def carry_out(verb: Verb, ids: list[str] | None, options: dict[str, Any], dry_run: bool, yes: bool) -> None:
+    """Asks a person first, prints each result as it is committed, and exits. `options` go to `verb.act`."""
+    options = {"zone": shared.zone, "by": shared.by, **options}
+    with open_for_reading() if dry_run else open_for_writing() as ledger:
+        chosen = ids or None
+        if not (dry_run or yes) and someone_is_there():
+            chosen = _agree(verb, verb.act(ledger, chosen, dry_run=True, **options), named=bool(ids))
+        results: list[BulkResult] = []
+
+        def report(piece: list[BulkResult], selected: int) -> None:
+            piece = [_masked(result) if result.reason == UNKNOWN_EXECUTION else result for result in piece]
+            results.extend(piece)
+            if not shared.json:
+                _show_results(verb, piece, dry_run)
+
+        try:
+            verb.act(ledger, chosen, dry_run=dry_run, progress=report, **options)
+        finally:  # What was committed before an interruption stands, so it is reported.
+            if shared.json:
+                print_json(results)
+        unattended = verb.name == "rerun" and not dry_run and not ledger.workers()
+    if not shared.json:
+        _sum_up(verb, results, dry_run)
+        if unattended and any(result.done for result in results):
+            say(NO_WORKER, stderr=True)
+    raise typer.Exit(_exit_for(results, dry_run))
+
+
+def _agree(verb: Verb, preview: list[BulkResult], named: bool) -> list[str]:
     """Returns the ids that were agreed to, so that none is added between the question and the answer."""
     count = sum(result.done for result in preview)
     repeats = Counter(step for result in preview for step in result.repeats)
@@ -96,13 +101,13 @@ def _masked(result: BulkResult) -> BulkResult:
     return replace(result, id=without_passwords(result.id), text=without_passwords(result.text))
 
 
-def _show_results(verb: _Verb, results: list[BulkResult], dry_run: bool) -> None:
+def _show_results(verb: Verb, results: list[BulkResult], dry_run: bool) -> None:
     done = text(f"would be {verb.done}" if dry_run else verb.done, "green")
     rows = [(each.id, done if each.done else text(each.reason, "red"), each.text) for each in results]
     show(table([], rows, header=False))
 
 
-def _sum_up(verb: _Verb, results: list[BulkResult], dry_run: bool) -> None:
+def _sum_up(verb: Verb, results: list[BulkResult], dry_run: bool) -> None:
     refusals = Counter(result.reason for result in results if not result.done)
     if not results:
         say("No execution matches.")
@@ -123,6 +128,6 @@ def _exit_for(results: list[BulkResult], dry_run: bool) -> Exit:
     return Exit.REFUSED if refusals and not dry_run else Exit.OK
 
 
-_add_command(_Verb("rerun", "granted", "Rerun executions by hand, by id or by filter.", Ledger.rerun_many))
-_add_command(_Verb("cancel", "cancelled", "Stop live executions before their next step.", Ledger.cancel_many))
-_add_command(_Verb("resolve", "resolved", "Close failed executions for good.", Ledger.resolve_many))
+_add_command(Verb("rerun", "granted", "Rerun executions by hand, by id or by filter.", Ledger.rerun_many))
+_add_command(Verb("cancel", "cancelled", "Stop live executions before their next step.", Ledger.cancel_many))
+_add_command(Verb("resolve", "resolved", "Close failed executions for good.", Ledger.resolve_many))

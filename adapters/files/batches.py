@@ -1,7 +1,6 @@
 """A batch of inputs: JSON Lines, or one JSON array. Any fault names its line and refuses the whole batch."""
 
 import re
-import reprlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -11,10 +10,9 @@ from ...domain.values import encode
 from ..ledger.core import DEFAULT_MAX_BATCH_BYTES
 from ..ledger.starting import MAX_BATCH_EXECUTIONS
 from .exact_json import parse_json, value_at
-from .text import read_text
+from .text import found_at, read_text
 
 _VISIBLE = re.compile(r"[^\s\ufeff]|\Z")  # Files that were joined keep their byte-order marks.
-_LINE_END = re.compile(r"\r\n?")
 
 
 class Inputs(NamedTuple):
@@ -28,7 +26,7 @@ def read_batch(file: BinaryIO, name: str, id_field: str | None = None) -> Inputs
     inputs: list[Any] = []
     ids: list[str] = []
     try:
-        cursor = _Cursor(_LINE_END.sub("\n", read_text(file, DEFAULT_MAX_BATCH_BYTES)))
+        cursor = _Cursor(read_text(file, DEFAULT_MAX_BATCH_BYTES))
         for input in cursor.items() if cursor.holds_one_array(name) else cursor.lines():
             if len(inputs) == MAX_BATCH_EXECUTIONS:
                 raise InvalidArgument(f"a batch is at most {MAX_BATCH_EXECUTIONS:,} inputs. Split the file.")
@@ -56,6 +54,8 @@ class _Cursor:
     def __init__(self, text: str) -> None:
         self._text = text
         self._move(0)
+        if not self._next:  # Far likelier a failed export than a batch of nothing.
+            raise InvalidArgument("it is empty. A batch with no inputs is written [].")
 
     @property
     def line(self) -> int:
@@ -103,8 +103,7 @@ class _Cursor:
             raise self._unexpected("nothing after the array")
 
     def _unexpected(self, expected: str) -> InvalidArgument:
-        found = self._text[self._at : self._at + 20].partition("\n")[0]
-        return InvalidArgument(f"expected {expected}, found {reprlib.repr(found) if found else 'the end of the file'}.")
+        return InvalidArgument(f"expected {expected}, found {found_at(self._text, self._at)}.")
 
 
 def _is_json(text: str) -> bool:

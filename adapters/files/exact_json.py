@@ -8,6 +8,7 @@ from typing import Any
 
 from ...domain.errors import InvalidArgument
 from ...domain.values import MAX_DEPTH
+from .text import found_at
 
 _LONGEST_INTEGER = len(str(2**64))
 
@@ -67,5 +68,5 @@ def parse_json(text: str) -> Any:
 
 
 def _not_json(error: json.JSONDecodeError) -> InvalidArgument:
-    problem = error.msg.removesuffix(" at")
-    return InvalidArgument(f"it is not JSON. {problem} at line {error.lineno}, column {error.colno}.")
+    problem, found = error.msg.removesuffix(" at"), found_at(error.doc, error.pos)
+    return InvalidArgument(f"it is not JSON. {problem} at line {error.lineno}, column {error.colno}, found {found}.")

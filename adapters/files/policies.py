@@ -15,7 +15,7 @@ from ...domain.policy import Policy
 from ...domain.presets import BY_NAME
 from .exact_json import parse_json
 from .presets import preset_from, usage
-from .text import read_text
+from .text import found_at, read_text
 
 MAX_POLICY_BYTES = 64 * 1024
 MAX_POLICY_DEPTH = 8
@@ -90,7 +90,7 @@ def _policy_in(text: str, format: str) -> Policy:
     options = parse_json(text) if format == "json" else _parse_toml(text)
     if not isinstance(options, dict):
         raise InvalidArgument(f'expected an object such as {{"reruns": 3}}, got {reprlib.repr(options)}.')
-    _check_depth(options, MAX_POLICY_DEPTH)
+    options = _plain(options, MAX_POLICY_DEPTH)
     options.pop("$schema", None)
     if not options:  # Far likelier a failed download than a wish for every default.
         raise InvalidArgument('it sets no option. Begin with preset = "default", or reruns = 3.')
@@ -111,17 +111,31 @@ def _parse_toml(text: str) -> dict[str, Any]:
     except RecursionError:
         raise InvalidArgument(_TOO_DEEP) from None
     except ValueError as error:
-        raise InvalidArgument(f'it is not TOML. {error}. Text and durations need quotes: waits = ["10m"].') from None
+        raise InvalidArgument(f"it is not TOML. {error}{_toml_hint(text, str(error))}") from None
 
 
-def _check_depth(value: object, left: int) -> None:
-    if isinstance(value, dict | list):
-        if not left:
-            raise InvalidArgument(_TOO_DEEP)
-        for each in value.values() if isinstance(value, dict) else value:
-            _check_depth(each, left - 1)
-    elif isinstance(value, int) and value.bit_length() > 64:  # Too long even to be shown in a message.
+def _toml_hint(text: str, problem: str) -> str:
+    place = re.search(r"line (\d+), column (\d+)\)$", problem)
+    if place is None:
+        return "."
+    line = f"{text}\n".split("\n")[int(place[1]) - 1]
+    quotes = problem.startswith(("Invalid value", "Unclosed array", "Expected newline"))
+    hint = ' Text and durations need straight quotes, as in waits = ["10m"].' if quotes else ""
+    found = found_at(f"{line}\n", int(place[2]) - 1)
+    return f", found {found}.{hint}"
+
+
+def _plain(value: Any, depth_left: int) -> Any:
+    """Within the limits, and with 3.0 as 3, which is how JSON Schema reads it."""
+    if isinstance(value, dict | list) and not depth_left:
+        raise InvalidArgument(_TOO_DEEP)
+    if isinstance(value, dict):
+        return {key: _plain(each, depth_left - 1) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(each, depth_left - 1) for each in value]
+    if isinstance(value, int) and value.bit_length() > 64:  # It may be too long even to show in a message.
         raise InvalidArgument("it has a number past 64 bits.")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _check_names(options: dict[str, Any]) -> None:

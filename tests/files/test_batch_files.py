@@ -46,8 +46,10 @@ def test_a_lone_array_in_a_json_lines_file_is_ambiguous():
         read("[1, 2]\n", "orders.jsonl")
 
 
-def test_an_empty_batch_has_no_inputs():
-    assert read("\n").inputs == read("[ ]").inputs == []
+def test_an_empty_array_has_no_inputs_but_an_empty_file_is_refused():
+    assert read("[ ]").inputs == []
+    with pytest.raises(InvalidArgument, match="it is empty"):
+        read("\n")
 
 
 @pytest.mark.parametrize("form", ["{{}}\n\n{}\n{{}}\n", "[\n{{}},\n{},\n{{}}]"], ids=["lines", "array"])
@@ -56,6 +58,7 @@ def test_an_empty_batch_has_no_inputs():
     [
         ('{"total": 1', "not JSON"),
         ("{'total': 1}", "not JSON"),
+        ("// note", "found '// note"),
         ("{} {}", "expected"),
         ("007", "expected"),
         ('{"total": NaN}', "NaN is not JSON"),

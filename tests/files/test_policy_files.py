@@ -91,6 +91,12 @@ def test_options_change_the_preset_and_a_section_keeps_what_it_does_not_name():
     assert (policy.reruns, policy.manual.while_scheduled) == (8, False)
 
 
+def test_a_whole_number_may_be_written_with_a_point():
+    assert parse_policy('{"reruns": 5.0, "only": {"statuses": [503.0]}}', "json") == Policy(
+        reruns=5, only={"statuses": [503]}
+    )
+
+
 def test_false_in_toml_and_null_in_json_unset_a_presets_option():
     unset = presets.zoho().replace(only=None, recovery={"as_error": None})
     assert parse_policy('preset = "zoho"\nonly = false\nrecovery.as_error = false') == unset
@@ -121,8 +127,10 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, name, encoding):
         ('preset = "fixed:3,10"', "duration with units"),
         ("waits = [10]", "waits.0: expected a duration with units"),
         ('waits = "10m"', r"waits: .*a list in \[brackets\]"),
-        ("waits = [10m]", "line 1.*need quotes"),
+        ("waits = [10m]", "line 1.*need straight quotes"),
+        ("reruns =\xa03", r"found '\\xa03'"),
         ("reruns = 3\nreruns = 4", "line 2"),
+        ("reruns = 2.5", "reruns: .*integer"),
         ("reruns = false", "reruns: .*integer"),
         ("jitter = true", "jitter: .*number"),
         ("backoff = nan", "backoff"),
