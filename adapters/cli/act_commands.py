@@ -27,6 +27,7 @@ class Verb:
     done: str
     help: str
     act: Callable[..., list[BulkResult]]
+    always_asks: bool = False  # Even about executions that were named one by one.
 
 
 def _add_command(verb: Verb) -> None:
@@ -87,7 +88,7 @@ def _agree(verb: Verb, preview: list[BulkResult], named: bool) -> list[str]:
     """Returns the ids that were agreed to, so that none is added between the question and the answer."""
     count = sum(result.done for result in preview)
     repeats = Counter(step for result in preview for step in result.repeats)
-    if count and (repeats or not named):
+    if count and (repeats or verb.always_asks or not named):
         for step, times in repeats.items():
             where = f" in {plural(times, 'execution')}" if count > 1 else ""
             say(f'Step "{step}" succeeded and will run again{where}, which can make duplicates.', style="yellow")
