@@ -4,6 +4,7 @@ import logging
 
 from ..domain.errors import Conflict
 from ..domain.execution import ExecutionState
+from ..domain.names import MAX_NAME_LENGTH
 from ..domain.requests import fresh_starts
 from ..domain.settling import settle, started_event
 from ..domain.values import decode
@@ -23,7 +24,8 @@ def absorb_inbox(batch: Batch) -> bool:
             if not fresh_starts(row.flow, [(id, row.input)], batch.started_as):
                 continue
         except Conflict:
-            id = f"{id}~{batch.position}"
+            suffix = f"~{batch.position}"
+            id = id[: MAX_NAME_LENGTH - len(suffix)] + suffix
             log.error("The id %r was taken while its start was uncommitted. It runs as %r.", row.id, id)
         execution, batch.by = ExecutionState(id), row.by
         labels = decode(row.labels.encode()) if row.labels else None
