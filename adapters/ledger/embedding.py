@@ -1,10 +1,15 @@
 """Living inside a host service: its own executor, and its own readers of the log."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
+from functools import cached_property
+from weakref import WeakSet
 
+from ...projections.timeline import Entry
 from ...scheduler.desk import Upkeep
 from ..engine import Engine
+from ..following import Alert, Follower, Subscription
+from ..following.alerts import ALERTING_EVENTS, DEFAULT_TRIES, alert_of
 from .reading import Reading
 
 
@@ -26,6 +31,42 @@ class Embedding(Reading):
         """
         lease = self._lease if lease is None else lease
         return Engine(name, step_types, flows, lease, self._store.ledger_id, self._write, self._upkeep, self._hooks)
+
+    def follow(self, after: int | None = 0, *, events: Iterable[str] | None = None) -> Follower[Entry]:
+        """Every event past a position, in order, waiting at the end for more. `None` begins at the end.
+
+        events: only those with these names, such as "StepFailed".
+        """
+        return Follower(lambda: self._store, after, events, Entry.of)
+
+    def alerts(self, after: int | None = None) -> Follower[Alert]:
+        """Final failures and switch-offs, whichever process recorded them: from now on, or past a position."""
+        return Follower(lambda: self._store, after, ALERTING_EVENTS, lambda each: alert_of(self._store, each))
+
+    def on_alert(
+        self, callback: Callable[[Alert], object], after: int | None = None, *, tries: int | None = DEFAULT_TRIES
+    ) -> Subscription:
+        """Calls `callback` with each of `alerts(after)` until it is stopped or the ledger is closed.
+
+        One that raises is called again, `tries` times in all, while later alerts wait. With `tries=None`, and
+        the last handled position passed as `after`, delivery is at least once across restarts.
+        """
+        subscription = Subscription(self.alerts(after), callback, tries)
+        self._subscriptions.add(subscription)
+        return subscription
+
+    def close(self) -> None:
+        """Stops its workers gracefully, delivers outstanding alerts, and lets go of the database."""
+        if self._own_node and self._subscriptions and not self._closed:
+            self._own_node.loop.stop()  # The last steps may still cause alerts.
+        for subscription in list(self._subscriptions):
+            subscription.stop()
+        super().close()
+
+    @cached_property
+    def _subscriptions(self) -> WeakSet[Subscription]:
+        """Each is kept alive by its thread."""
+        return WeakSet()
 
     def _upkeep(self) -> Upkeep:
         presence = self._node.presence  # A forked child has another.

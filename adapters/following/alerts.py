@@ -1,0 +1,142 @@
+"""Tells the host when a person is needed. Alerts are read from the log, so no writer ever waits for one."""
+
+import asyncio
+import inspect
+import logging
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from typing import Literal, Self
+
+from ...domain import events as e
+from ...domain.errors import InvalidArgument, NotAllowed, StoreUnavailable
+from ...domain.execution import ExecutionState
+from ...domain.vocabulary import Reason, Status
+from ...projections.timeline import Entry
+from ..sql.store import SqlStore
+from .follower import Follower
+
+log = logging.getLogger("rerun_ledger")
+
+ALERTING_EVENTS = (e.RerunNotScheduled.__name__, e.FlowSwitchedOff.__name__)
+DEFAULT_TRIES = 8
+STOP_GRACE_SECONDS = 5.0
+
+_POLL_SECONDS = 0.25
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 60.0
+
+
+@dataclass(frozen=True)
+class Alert:
+    """An execution failed with no rerun to come, or a flow was switched off. It holds none of users' data."""
+
+    position: int  # Unique, and rising.
+    kind: Literal["failed", "switched_off"]
+    at: datetime
+    by: str
+    flow: str
+    execution_id: str | None  # For a switch-off: the one whose spent budget caused it.
+    labels: dict[str, str]
+    reason: Reason | None
+    text: str
+
+
+def alert_of(store: SqlStore, recorded: e.Recorded) -> Alert | None:
+    event = recorded.event
+    if isinstance(event, e.RerunNotScheduled) and event.outcome is not Status.FAILED:
+        return None
+    entry = Entry.of(recorded)
+    if isinstance(event, e.FlowSwitchedOff):
+        assert entry.flow is not None
+        return Alert(
+            entry.position, "switched_off", entry.at, entry.by, entry.flow, event.execution, {}, None, entry.text
+        )
+    assert isinstance(event, e.RerunNotScheduled)
+    first = store.application.events.get(recorded.originator_id, lte=1)
+    started = ExecutionState.fold(None, first)  # type: ignore[arg-type]
+    assert started is not None
+    labels = dict(started.origin.labels or {})
+    return Alert(
+        entry.position, "failed", entry.at, entry.by, started.flow, started.id, labels, event.reason, entry.text
+    )
+
+
+class Subscription:
+    """Calls a function with each alert, in order, on a thread of its own."""
+
+    def __init__(self, alerts: Follower[Alert], callback: Callable[[Alert], object], tries: int | None) -> None:
+        if not callable(callback):
+            raise InvalidArgument(f"The callback must be a function of one argument, the alert; got {callback!r}.")
+        if tries is not None and not (isinstance(tries, int) and tries >= 1):
+            raise InvalidArgument(f"tries must be at least 1, or None for no limit; got {tries!r}.")
+        self.position = alerts.position
+        """Every alert up to here has been dealt with. Pass it as `after` to carry on in another process."""
+        self._alerts, self._callback, self._tries, self._pid = alerts, callback, tries, os.getpid()
+        self._stopping, self._abandoned = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="rerun-ledger-alerts", daemon=True)
+        self._thread.start()
+
+    def stop(self, grace: float = STOP_GRACE_SECONDS) -> None:
+        """Delivers the alerts that are already in the log, for at most `grace` seconds."""
+        if self._pid == os.getpid() and not self._abandoned.is_set():
+            self._stopping.set()
+            if threading.current_thread() is not self._thread:
+                self._thread.join(grace)
+            self._abandoned.set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _run(self) -> None:
+        unreachable = False
+        with asyncio.Runner() as self._runner:
+            while not self._abandoned.is_set():
+                is_last = self._stopping.is_set()
+                try:
+                    self._catch_up()
+                    unreachable = False
+                except StoreUnavailable as error:
+                    if not unreachable:
+                        log.warning("Alerts wait until the ledger can be read again. %s", error)
+                    unreachable = True
+                except NotAllowed:  # The ledger was closed.
+                    return
+                except Exception:
+                    log.exception("Alerts have stopped at position %d.", self.position)
+                    return
+                if is_last:
+                    return
+                self._stopping.wait(_POLL_SECONDS)
+
+    def _catch_up(self) -> None:
+        while alerts := self._alerts.poll():
+            for alert in alerts:
+                if not self._deliver(alert):
+                    return
+                self.position = alert.position
+        self.position = self._alerts.position
+
+    def _deliver(self, alert: Alert) -> bool:
+        """False if it was stopped first."""
+        pause = _FIRST_PAUSE_SECONDS
+        for number in count(1):
+            if self._abandoned.is_set():
+                return False
+            try:
+                if inspect.iscoroutine(result := self._callback(alert)):
+                    self._runner.run(result)
+                break
+            except BaseException:  # Even SystemExit: on this thread it would only end the alerts, in silence.
+                if number == self._tries:
+                    log.exception("Gave up on the alert at position %d after %d tries.", alert.position, number)
+                    break
+                log.warning("The alert at position %d will be tried again.", alert.position, exc_info=number == 1)
+            self._abandoned.wait(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        return True
