@@ -1,5 +1,6 @@
 """Prometheus metrics, read from the database at each scrape, so any process answers for all of them."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -65,7 +66,7 @@ class LedgerCollector(Collector):
         by_hold = {hold: (count, since) for hold, count, since in database.rows(overdue.group_by(due.hold))}
         ready, oldest = by_hold.pop(NOT_HELD, (0, now))
         [(posted, first_posted)] = database.rows(sa.select(sa.func.count(), sa.func.min(inbox.at)))
-        lateness = max(now - min(oldest, first_posted or now), 0) / 1e6
+        lateness = max((now - oldest) / 1e6, time.time() - first_posted / 1e6 if posted else 0)
         yield GaugeMetricFamily(f"{self._prefix}_due", "Work that is due and waits only for a worker.", ready + posted)
         yield GaugeMetricFamily(f"{self._prefix}_lateness_seconds", "How long the oldest of it has waited.", lateness)
         held = GaugeMetricFamily(f"{self._prefix}_held", "Work that is due and held by a rule.", labels=["reason"])

@@ -1,5 +1,10 @@
-"""How often things have happened since the log began: the same numbers in every process."""
+"""How often things have happened since the log began: the same numbers in every process.
 
+They are counted when asked for, so writers pay nothing. A memo of the counts up to a position spares
+each process from reading the whole log.
+"""
+
+import logging
 import threading
 import time
 from collections import Counter
@@ -8,7 +13,11 @@ import orjson
 import sqlalchemy as sa
 
 from ...domain import events as e
+from ...domain.errors import StoreUnavailable
+from ..sql.database import Database, Insert
 from ..sql.store import SqlStore
+
+log = logging.getLogger("rerun_ledger")
 
 COUNTED_BY = {
     e.AttemptStarted.__name__: "kind",
@@ -19,7 +28,10 @@ COUNTED_BY = {
 PATIENCE_SECONDS = 3.0
 """How long one scrape may spend on catching up; Prometheus waits 10 by default."""
 
-_POSITIONS_PER_READ = 20_000
+PIECE = 20_000
+"""Positions read at once, and how far the memo may fall behind. Lower takes the write lock more often."""
+
+_MEMO = "totals"
 
 
 class Totals:
@@ -31,17 +43,40 @@ class Totals:
     def read(self, store: SqlStore) -> dict[tuple[str, str], int] | None:
         """By event and label. None while it is still catching up, since a part would look like a reset."""
         with self._counting:
-            give_up_at, head = time.monotonic() + PATIENCE_SECONDS, store.application.recorder.head().position
+            database, give_up_at = store.database, time.monotonic() + PATIENCE_SECONDS
+            saved, head = self._recall(database), store.application.recorder.head().position
             while self._position < head:
-                self._count_up_to(store, min(self._position + _POSITIONS_PER_READ, head))
+                self._count_up_to(database, min(self._position + PIECE, head))
                 if time.monotonic() > give_up_at:
                     break
+            if self._position - saved >= PIECE and not database.refusal_to_write:
+                self._save(database)
             return dict(self._counts) if self._position >= head else None
 
-    def _count_up_to(self, store: SqlStore, position: int) -> None:
-        c = store.database.tables.events.c
-        query = sa.select(c.name, c.state).where(
-            c.position.between(self._position + 1, position), c.name.in_(COUNTED_BY)
-        )
-        self._counts.update((name, orjson.loads(state)[COUNTED_BY[name]]) for name, state in store.database.rows(query))
+    def _count_up_to(self, database: Database, position: int) -> None:
+        c = database.tables.events.c
+        query = sa.select(c.name, c.state).where(c.position.between(self._position + 1, position))
+        rows = database.rows(query.where(c.name.in_(COUNTED_BY)))
+        self._counts.update((name, orjson.loads(state)[COUNTED_BY[name]]) for name, state in rows)
         self._position = position
+
+    def _recall(self, database: Database) -> int:
+        """Takes the memo if it is ahead, and returns its position."""
+        c = database.tables.memos.c
+        rows = database.rows(sa.select(c.position, c.value).where(c.name == _MEMO))
+        position: int = rows[0][0] if rows else 0
+        if position > self._position:
+            self._counts = Counter({(name, label): count for name, label, count in orjson.loads(rows[0][1])})
+            self._position = position
+        return position
+
+    def _save(self, database: Database) -> None:
+        value = orjson.dumps([(*key, count) for key, count in self._counts.items()]).decode()
+        try:
+            with database.locked() as locked:
+                database.insert(
+                    locked.connection, Insert.updating(database.tables.memos), [(_MEMO, self._position, value)]
+                )
+                database.commit(locked)
+        except StoreUnavailable as error:
+            log.warning("Could not save the metrics' counts; other processes will count for themselves. %s", error)
