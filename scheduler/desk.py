@@ -15,7 +15,7 @@ from ..domain.outcomes import Outcome, Report
 from ..domain.times import EPOCH, to_micros
 from .assignments import Assignment
 from .batch import Batch
-from .claims import Claimant, Claims, claim_due
+from .claims import LANES_PER_LOOK, Claimant, Claims, claim_due
 from .inbox import absorb_inbox
 from .presence import Presence
 from .store import WorkerRow
@@ -71,7 +71,7 @@ def claim(batch: Batch, claimant: Claimant, name: str, lease: timedelta) -> list
     claimant, wanted = replace(claimant, room=1), claimant.room
     for _ in range(wanted + _SPARE_LOOKS):
         batch.by = worker = f"{name}/{secrets.token_hex(6)}"
-        claims = look(batch, claimant)
+        claims = _look(batch, claimant)
         for assignment in claims.assignments:
             keep_lease(batch, worker, lease)
             held.append(Held.of(assignment, worker, lease))
@@ -81,7 +81,21 @@ def claim(batch: Batch, claimant: Claimant, name: str, lease: timedelta) -> list
     return held
 
 
-def look(batch: Batch, claimant: Claimant) -> Claims:
+def count_claimable(batch: Batch, claimant: Claimant) -> int:
+    """How many attempts it could claim, up to its room. It claims none, but does chores and records holds."""
+    most, onlooker = claimant.room, replace(claimant, room=0)
+    for _ in range(_SPARE_LOOKS):
+        if not _look(batch, onlooker).more:
+            break
+    batch.projector.write_due()
+    claimant.skip_lanes, lanes = onlooker.skip_lanes, batch.transaction.lanes
+    keys = [row.key for row in lanes.due(batch.micros, LANES_PER_LOOK, claimant.skip_lanes)]
+    due = sum(row.due_at <= batch.micros for row in lanes.heads(keys, most))
+    # A lane whose rows are gone stays due, and hides others, until someone with room has looked at it.
+    return min(max(due, bool(keys)), most)
+
+
+def _look(batch: Batch, claimant: Claimant) -> Claims:
     """The claimant remembers which lanes it has no code for, so that they cannot hide the others."""
     claims = claim_due(batch, claimant)
     claimant.skip_lanes = {*claimant.skip_lanes, *claims.foreign_lanes}

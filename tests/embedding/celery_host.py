@@ -1,0 +1,48 @@
+"""The module of a host's Celery worker."""
+
+import asyncio
+import os
+import signal
+from datetime import timedelta
+from pathlib import Path
+
+from celery import Celery
+
+from rerun_ledger import Flow, Ledger, StepError, presets
+from rerun_ledger.celery import CeleryEngine
+
+app = Celery(broker=os.environ["BROKER"])
+app.conf.task_soft_time_limit = float(os.environ.get("SOFT_LIMIT", 0)) or None
+ledger = Ledger(os.environ["LEDGER"], lease=float(os.environ["LEASE"]))
+CeleryEngine(ledger, app, queue=os.environ["QUEUE"])
+orders = Flow("orders", presets.fixed(1, timedelta(0)))
+
+
+@orders.step
+def fetch(ctx):
+    with Path("calls").open("a") as calls:
+        print(ctx.execution_id, file=calls)
+    return os.getpid()
+
+
+@orders.step
+def charge(ctx):
+    if ctx.attempt == 1:
+        if ctx.input == "fail":
+            raise StepError(status=503)
+        if ctx.input == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if ctx.input == "hang":
+            Path("hanging").touch()
+            ctx.sleep(120)
+        if isinstance(ctx.input, int):
+            ctx.sleep(ctx.input)
+
+
+@orders.step
+async def notify(ctx):
+    await asyncio.sleep(0)
+    return "sent"
+
+
+ledger.register(orders)

@@ -1,0 +1,160 @@
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from celery import Celery
+from redis import Redis
+
+from rerun_ledger import Flow, Goto, InvalidArgument, Ledger
+from rerun_ledger.adapters.celery import dispatcher
+from rerun_ledger.celery import CeleryEngine
+from support.flows import Script, reasons
+from support.servers import eventually
+
+on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def ledger(url):
+    with Ledger(url) as ledger:
+        yield ledger
+
+
+@pytest.fixture
+def queue():
+    return f"hints-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def worker(url, ledger, redis, queue, tmp_path):
+    @contextmanager
+    def running(*options, lease=30, **settings):
+        settings |= {"BROKER": redis.url, "LEDGER": url, "QUEUE": queue, "LEASE": str(lease)}
+        command = [sys.executable, "-m", "celery", "-A", "celery_host", "worker", "-c", "2", "--without-mingle"]
+        env = os.environ | settings | {"PYTHONPATH": str(Path(__file__).parent)}
+        known = ledger.workers()
+        with subprocess.Popen([*command, *options], env=env, cwd=tmp_path, process_group=0) as process:
+            try:
+                eventually(lambda: {each.id for each in ledger.workers()} - {each.id for each in known})
+                yield process
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    return running
+
+
+def calls(tmp_path):
+    return sorted((tmp_path / "calls").read_text().split())
+
+
+@pytest.mark.parametrize(
+    ("url", "pool"), [("sqlite", "prefork"), ("postgres", "prefork"), ("sqlite", "threads")], indirect=["url"]
+)
+def test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly(ledger, worker, host, tmp_path, pool):
+    with worker("--pool", pool) as process:
+        ids = ledger.start_many("orders", [None] * 20)
+        with host.begin() as connection:
+            ids.append(ledger.start("orders", "fail", within=connection))
+        executions = [ledger.wait(id, 60) for id in ids]
+        process.terminate()
+        assert process.wait(60) == 0
+    assert {each.outputs["notify"] for each in executions} == {"sent"}
+    assert (calls(tmp_path), reasons(ledger, ids[-1])) == (sorted(ids), ["retryable_error"])
+    assert (process.pid in {each.outputs["fetch"] for each in executions}) == (pool == "threads")
+    assert ledger.workers() == [] and ledger.verify().ok
+
+
+@on_sqlite
+def test_a_killed_child_is_recovered_while_a_step_longer_than_the_lease_is_not(ledger, worker, tmp_path):
+    with worker(lease=3):
+        ids = ledger.start_many("orders", ["die", 5], ["dies", "slow"])
+        assert [ledger.wait(id, 60).status for id in ids] == ["succeeded"] * 2
+    assert ([reasons(ledger, id) for id in ids], calls(tmp_path)) == ([["worker_lost"], []], ids)
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_the_next_worker_recovers_what_a_killed_one_held(ledger, worker, tmp_path):
+    with worker(lease=2):
+        ledger.start("orders", "hang", id="order-1")
+        eventually((tmp_path / "hanging").exists)
+    with worker(lease=2):
+        assert ledger.wait("order-1", 60).status == "succeeded"
+    assert (reasons(ledger), calls(tmp_path)) == (["worker_lost"], ["order-1"])
+
+
+@on_sqlite
+def test_celerys_soft_time_limit_is_a_timeout_of_the_step(ledger, worker, queue):
+    with worker("-Q", queue, SOFT_LIMIT="2"):
+        ledger.start("orders", "hang", id="order-1")
+        assert ledger.wait("order-1", 60).status == "succeeded"
+    assert [(each.facts["step"], each.facts["error"]) for each in ledger.why("order-1")] == [("charge", "timeout")]
+
+
+@pytest.fixture
+def engine(ledger, redis, queue):
+    with Celery(broker=redis.url, set_as_current=False) as app:
+        yield CeleryEngine(ledger, app, queue=queue, max_hints=5)
+
+
+def test_hints_match_the_work_are_bounded_and_are_sent_again_when_lost(ledger, engine, redis, queue, monkeypatch):
+    rounds, count_work = [], dispatcher.Dispatcher._count_work
+    monkeypatch.setattr(dispatcher.Dispatcher, "_count_work", lambda self: rounds.append(1) or count_work(self))
+    monkeypatch.setattr(dispatcher, "ROUND_SECONDS", 0.005)
+
+    def hints():
+        rounds.clear()
+        eventually(lambda: len(rounds) > 5)
+        return broker.llen(queue)
+
+    ledger.register(Script().flow)
+    foreign = Flow("foreign")
+    foreign.use("elsewhere")
+    ledger.save_flow(foreign, 0)
+    ledger.start("foreign")
+    with Redis.from_url(redis.url) as broker, engine.dispatcher():
+        assert hints() == 0
+        ledger.start_many("orders", [1, 2])
+        assert hints() == 2
+        ledger.start_many("orders", range(50))
+        assert hints() == 5
+        broker.flushdb()
+        assert hints() == 5
+        ledger.pause()
+        hints()
+        broker.flushdb()
+        assert hints() == 0
+    assert {each.status for each in ledger.list()} == {"queued"}
+
+
+def test_a_duplicate_hint_runs_nothing_twice(ledger, engine):
+    script = Script()
+    ledger.register(script.flow)
+    id = ledger.start("orders")
+    assert [engine.task() for _ in range(2)] == [1, 0]
+    assert (script.calls, ledger.get(id).status) == (["fetch", "charge", "notify"], "succeeded")
+
+
+def test_background_steps_loops_routes_and_timeouts_work_inside_a_task(ledger, engine):
+    flow = Flow("orders")
+    flow.step(name="stream", background=True)(lambda ctx: iter([1, 2]))
+    flow.step(name="read", needs=["stream"])(lambda ctx: Goto("double", list(ctx.outputs["stream"])))
+    flow.step(name="passed")(lambda ctx: 1 / 0)
+    flow.step(name="double", for_each=lambda ctx: ctx.outputs["read"])(lambda ctx: ctx.item * 2)
+    flow.step(name="hang", timeout=0.01)(lambda ctx: ctx.sleep(60))
+    ledger.register(flow)
+    id = ledger.start("orders")
+    engine.task()
+    assert (ledger.get(id).outputs["double"], ledger.get(id).failure.kind) == ([2, 4], "timeout")
+
+
+@on_sqlite
+def test_bad_settings_are_refused(ledger):
+    for arguments in ({"ledger": "sqlite:///ledger.db"}, {"max_hints": 0}, {"queue": ""}):
+        with pytest.raises(InvalidArgument):
+            CeleryEngine(**{"ledger": ledger, "app": Celery(set_as_current=False), **arguments})
