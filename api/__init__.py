@@ -1,6 +1,10 @@
 """Rerun Ledger: durable multi-step flows that rerun by policy and can always say why."""
 
 from rerun_ledger import presets
+from rerun_ledger.adapters.asynchronous import AsyncEngine, AsyncLedger
+from rerun_ledger.adapters.engine import Engine, Job
+from rerun_ledger.adapters.files.definitions import flow_from_dict, flow_to_dict
+from rerun_ledger.adapters.following import Alert, Follower, Subscription
 from rerun_ledger.adapters.ledger import Ledger
 from rerun_ledger.domain.definition import ErrorRule
 from rerun_ledger.domain.errors import (
@@ -31,6 +35,9 @@ from rerun_ledger.scheduler.context import Context
 from rerun_ledger.scheduler.flows import Flow, Goto
 
 __all__ = [
+    "Alert",
+    "AsyncEngine",
+    "AsyncLedger",
     "Attempt",
     "AttemptKind",
     "BatchTooLarge",
@@ -42,6 +49,7 @@ __all__ = [
     "DamagedLog",
     "Decision",
     "Edit",
+    "Engine",
     "Entry",
     "ErrorKind",
     "ErrorRule",
@@ -49,8 +57,10 @@ __all__ = [
     "Execution",
     "Flow",
     "FlowInfo",
+    "Follower",
     "Goto",
     "InvalidArgument",
+    "Job",
     "Ledger",
     "LedgerError",
     "Manual",
@@ -67,10 +77,13 @@ __all__ = [
     "Status",
     "StepError",
     "StoreUnavailable",
+    "Subscription",
     "Summary",
     "UnknownExecution",
     "UnknownFlow",
     "UnstorableValue",
     "WaitTimeout",
+    "flow_from_dict",
+    "flow_to_dict",
     "presets",
 ]

@@ -1,0 +1,275 @@
+"""`Ledger`'s methods, to await. Only those that wait, or that meet the host's event loop, have code here."""
+
+import asyncio
+import builtins
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from functools import cache, partial, wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeAlias, TypedDict, TypeVar, Unpack
+
+import sqlalchemy as sa
+
+from ...domain.errors import WaitTimeout
+from ...domain.policy import Policy
+from ...projections.timeline import Entry
+from ...projections.views import Execution
+from ...scheduler.clock import Clock
+from ...scheduler.tasks import inside_step
+from ..engine import Engine
+from ..following import Alert, Follower, Subscription
+from ..following.alerts import DEFAULT_TRIES
+from ..following.follower import POLL_SECONDS
+from ..ledger import Ledger
+from ..ledger.starting import DEFAULT_STARTER
+from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
+from .bridge import Wrapper, awaited, awaited_function, entered, in_thread, iterated, own_thread
+from .waits import Waits
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext import asyncio as sa_async
+    from sqlalchemy.orm import Session
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Within: TypeAlias = "sa_async.AsyncSession | sa_async.AsyncConnection | Session | sa.Connection | None"
+
+
+class Options(TypedDict, total=False):
+    schema: str | None
+    create: bool
+    lease: float | timedelta | str
+    max_batch_bytes: int
+
+
+class AsyncEngine(Wrapper[Engine]):
+    """An `Engine`, to await."""
+
+    def __init__(self, engine: Callable[[], Engine]) -> None:
+        self._engine = engine
+
+    def _blocking(self) -> Engine:
+        return self._engine()
+
+    claim = awaited(Engine.claim)
+    report = awaited(Engine.report)
+    heartbeat = awaited(Engine.heartbeat)
+    hand_back = awaited(Engine.hand_back)
+
+
+def _opening(open: Callable[P, Ledger]) -> Callable[P, Coroutine[Any, Any, "AsyncLedger"]]:
+    return awaited_function(wraps(open)(lambda *args, **kwargs: AsyncLedger(open(*args, **kwargs))))
+
+
+class AsyncLedger(Wrapper[Ledger]):
+    """A `Ledger` that never blocks the event loop. A write whose caller is cancelled may still land."""
+
+    def __init__(
+        self,
+        source: "Ledger | str | sa.URL | sa.Engine | sa_async.AsyncEngine",
+        clock: Clock | None = None,
+        default_policy: Policy | None = None,
+        read_only: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        """Wraps an open `Ledger`, or takes its arguments and opens one at the first call or `async with`."""
+        self._ledger = source if isinstance(source, Ledger) else None
+        where: Any = getattr(source, "sync_engine", source)
+        self._open = partial(Ledger, where, clock, default_policy, read_only, **options)
+        self._opening = threading.Lock()
+        self._waits = Waits(self._blocking)
+
+    @property
+    def sync(self) -> Ledger:
+        """The `Ledger` behind it, for the console, telemetry and Celery. It blocks if that is not open yet."""
+        return self._blocking()
+
+    async def __aenter__(self) -> Self:
+        await in_thread(self._blocking)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _blocking(self) -> Ledger:
+        if self._ledger is None:
+            with self._opening:
+                self._ledger = self._ledger or self._open()
+        return self._ledger
+
+    close = awaited(Ledger.close)
+    now = awaited(Ledger.now)
+
+    # Flows
+    register = awaited(Ledger.register)
+    save_flow = awaited(Ledger.save_flow)
+    add_classifier = awaited(Ledger.add_classifier)
+    set_policy = awaited(Ledger.set_policy)
+    switch_off = awaited(Ledger.switch_off)
+    switch_on = awaited(Ledger.switch_on)
+    delete_flow = awaited(Ledger.delete_flow)
+    pause = awaited(Ledger.pause)
+    resume = awaited(Ledger.resume)
+
+    # Acting on executions
+    rerun = awaited(Ledger.rerun)
+    cancel = awaited(Ledger.cancel)
+    resolve = awaited(Ledger.resolve)
+    purge = awaited(Ledger.purge)
+    rerun_many = awaited(Ledger.rerun_many)
+    cancel_many = awaited(Ledger.cancel_many)
+    resolve_many = awaited(Ledger.resolve_many)
+
+    # Reading
+    get = awaited(Ledger.get)
+    why = awaited(Ledger.why)
+    timeline = awaited(Ledger.timeline)
+    outlook = awaited(Ledger.outlook)
+    list = awaited(Ledger.list)
+    due = awaited(Ledger.due)
+    counts = awaited(Ledger.counts)
+    activity = awaited(Ledger.activity)
+    work_due_since = awaited(Ledger.work_due_since)
+    flow = awaited(Ledger.flow)
+    flows = awaited(Ledger.flows)
+    flow_names = awaited(Ledger.flow_names)
+    is_paused = awaited(Ledger.is_paused)
+    workers = awaited(Ledger.workers)
+
+    # Auditing
+    head = awaited(Ledger.head)
+    verify = awaited(Ledger.verify)
+    rebuild = awaited(Ledger.rebuild)
+    stats = awaited(Ledger.stats)
+    what_if = awaited(Ledger.what_if)
+    flow_history = awaited(Ledger.flow_history)
+    purge_many = awaited(Ledger.purge_many)
+    purge_flow = awaited(Ledger.purge_flow)
+    export = awaited(Ledger.export)
+    export_lines = iterated(Ledger.export_lines)
+    export_csv_lines = iterated(Ledger.export_csv_lines)
+    verify_export = staticmethod(awaited_function(Ledger.verify_export))
+    open_export = staticmethod(_opening(Ledger.open_export))
+    import_export = staticmethod(_opening(Ledger.import_export))
+
+    async def step_type(self, name: str, function: Callable[[Any], object]) -> None:
+        """Registers a step type. A decorator could not be awaited, so it takes the function."""
+        await in_thread(lambda: self.sync.step_type(name)(function))
+
+    async def start(
+        self,
+        flow_name: str,
+        input: Any = None,
+        id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        *,
+        by: str = DEFAULT_STARTER,
+        within: Within = None,
+    ) -> str:
+        """As `Ledger.start`; `within` may also be an `AsyncSession` or an `AsyncConnection`."""
+        return await self._within(
+            within, lambda host: self.sync.start(flow_name, input, id, labels, by=by, within=host)
+        )
+
+    async def start_many(
+        self,
+        flow_name: str,
+        inputs: Iterable[Any],
+        ids: Iterable[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        *,
+        by: str = DEFAULT_STARTER,
+        within: Within = None,
+    ) -> builtins.list[str]:
+        return await self._within(
+            within, lambda host: self.sync.start_many(flow_name, inputs, ids, labels, by=by, within=host)
+        )
+
+    async def drain(self, concurrency: int = DEFAULT_CONCURRENCY) -> None:
+        """As `Ledger.drain`. Cancelling it stops the work, as Ctrl-C would."""
+        stop, is_step = threading.Event(), getattr(inside_step, "active", False)
+
+        def drain() -> None:
+            inside_step.active = is_step  # So that a step is refused, not left waiting for itself.
+            self.sync.drain(concurrency, stop=stop)
+
+        async with own_thread(finish=stop.wait) as thread:
+            try:
+                await in_thread(drain, thread)
+            finally:
+                stop.set()
+
+    @asynccontextmanager
+    async def worker(
+        self, concurrency: int = DEFAULT_CONCURRENCY, grace: float | timedelta | str = DEFAULT_GRACE_SECONDS
+    ) -> AsyncIterator[None]:
+        """As `Ledger.worker`. Async steps run on the ledger's own event loop, not on this one."""
+        async with entered(lambda: self.sync.worker(concurrency, grace)):
+            yield
+
+    async def wait(self, id: str, timeout: float | None = None) -> Execution:
+        """As `Ledger.wait`. Any number may wait at once."""
+        give_up_at = None if timeout is None else asyncio.get_running_loop().time() + timeout
+        with self._waits.watching(id) as moved:
+            while True:
+                moved.clear()
+                with suppress(WaitTimeout):
+                    return await in_thread(lambda: self.sync.wait(id, 0))
+                try:
+                    async with asyncio.timeout_at(give_up_at):
+                        await moved.wait()
+                except TimeoutError:
+                    raise WaitTimeout(f"{id!r} is still live after {timeout} s. `why` says what it awaits.") from None
+
+    def engine(
+        self,
+        name: str,
+        *,
+        step_types: Iterable[str] = (),
+        flows: Iterable[str] = (),
+        lease: float | timedelta | str | None = None,
+    ) -> AsyncEngine:
+        return AsyncEngine(cache(lambda: self.sync.engine(name, step_types=step_types, flows=flows, lease=lease)))
+
+    def follow(self, after: int | None = 0, *, events: Iterable[str] | None = None) -> AsyncIterator[Entry]:
+        """As `Ledger.follow`, for `async for`. With `after=None` it begins when first iterated."""
+        return _followed(lambda: self.sync.follow(after, events=events))
+
+    def alerts(self, after: int | None = None) -> AsyncIterator[Alert]:
+        """As `Ledger.alerts`, for `async for`. Without `after` it begins when first iterated."""
+        return _followed(lambda: self.sync.alerts(after))
+
+    @asynccontextmanager
+    async def on_alert(
+        self, callback: Callable[[Alert], object], after: int | None = None, *, tries: int | None = DEFAULT_TRIES
+    ) -> AsyncIterator[Subscription]:
+        """As `Ledger.on_alert`, for the length of an `async with`. An async callback runs on this event loop."""
+        loop = asyncio.get_running_loop()
+
+        def call(alert: Alert) -> None:
+            if inspect.iscoroutine(result := callback(alert)):
+                asyncio.run_coroutine_threadsafe(result, loop).result()
+
+        async with entered(lambda: self.sync.on_alert(call, after, tries=tries)) as subscription:
+            yield subscription
+
+    async def _within(self, within: Any, start: Callable[[Any], T]) -> T:
+        if not hasattr(within, "run_sync"):
+            return await in_thread(partial(start, within))
+        if self._ledger is None:
+            await in_thread(self._blocking)
+        # Such a start uses the host's connection alone, whose statements SQLAlchemy awaits.
+        result: T = await within.run_sync(start)
+        return result
+
+
+async def _followed(make: Callable[[], Follower[T]]) -> AsyncIterator[T]:
+    follower = await in_thread(make)
+    while True:
+        items = await in_thread(follower.poll)
+        for item in items:
+            yield item
+        if not items:
+            await asyncio.sleep(POLL_SECONDS)
