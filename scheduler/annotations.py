@@ -27,18 +27,18 @@ class Annotations:
     """Make it where the step is added: names local to the function that defines it are only there."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.signature_of, self._function = inspect.signature(function), underlying(function)
+        self._signature, self._function = inspect.signature(function), underlying(function)
         self._locals = _locals_around(self._function)
 
     def of_input(self) -> Any:
         """From `ctx: Context[Order]`."""
-        written = next(iter(self.signature_of.parameters.values())).annotation
+        written = next(iter(self._signature.parameters.values())).annotation
         # A bare `Context` types nothing, and may be imported for type checkers only.
         arguments = typing.get_args(self._resolved(written)) if "[" in str(written) else ()
         return arguments[0] if arguments else None
 
     def of_output(self) -> Any:
-        written = self.signature_of.return_annotation
+        written = self._signature.return_annotation
         return None if written is inspect.Signature.empty else self._resolved(written)
 
     def _resolved(self, written: Any) -> Any:
