@@ -2,10 +2,16 @@
 
 from rerun_ledger import presets
 from rerun_ledger.adapters.asynchronous import AsyncEngine, AsyncLedger
+from rerun_ledger.adapters.audit.export_format import BadExport
+from rerun_ledger.adapters.audit.rebuilding import Rebuilt
+from rerun_ledger.adapters.audit.verifying import Verification
 from rerun_ledger.adapters.engine import Engine, Job
 from rerun_ledger.adapters.files.definitions import flow_from_dict, flow_to_dict
+from rerun_ledger.adapters.files.policies import load_policy, parse_policy, policy_schema, policy_to_toml
 from rerun_ledger.adapters.following import Alert, Follower, Subscription
 from rerun_ledger.adapters.ledger import Ledger
+from rerun_ledger.adapters.ledger.bulk_actions import BulkResult
+from rerun_ledger.adapters.sql.finding import Count
 from rerun_ledger.domain.definition import ErrorRule
 from rerun_ledger.domain.errors import (
     BatchTooLarge,
@@ -25,10 +31,16 @@ from rerun_ledger.domain.errors import (
 )
 from rerun_ledger.domain.execution import Attempt
 from rerun_ledger.domain.policy import Breaker, Concurrency, Errors, Manual, Policy, Recovery
+from rerun_ledger.domain.policy_words import describe_policy
 from rerun_ledger.domain.schedule import Schedule
 from rerun_ledger.domain.vocabulary import AttemptKind, Edit, ErrorKind, Reason, Restart, Status
+from rerun_ledger.projections.flow_history import FlowEntry
+from rerun_ledger.projections.outlook import Outlook
+from rerun_ledger.projections.problems import Problem, ProblemKind
+from rerun_ledger.projections.stats import Stats
 from rerun_ledger.projections.timeline import Entry
 from rerun_ledger.projections.views import Decision, Execution, FlowInfo, Summary
+from rerun_ledger.projections.what_if import WhatIf
 from rerun_ledger.scheduler.classify import StepError
 from rerun_ledger.scheduler.clock import Clock, ManualClock
 from rerun_ledger.scheduler.context import Context
@@ -40,12 +52,15 @@ __all__ = [
     "AsyncLedger",
     "Attempt",
     "AttemptKind",
+    "BadExport",
     "BatchTooLarge",
     "Breaker",
+    "BulkResult",
     "Clock",
     "Concurrency",
     "Conflict",
     "Context",
+    "Count",
     "DamagedLog",
     "Decision",
     "Edit",
@@ -56,6 +71,7 @@ __all__ = [
     "Errors",
     "Execution",
     "Flow",
+    "FlowEntry",
     "FlowInfo",
     "Follower",
     "Goto",
@@ -68,12 +84,17 @@ __all__ = [
     "MissingExtra",
     "NotALedger",
     "NotAllowed",
+    "Outlook",
     "Policy",
+    "Problem",
+    "ProblemKind",
     "Reason",
+    "Rebuilt",
     "Recovery",
     "RerunRefused",
     "Restart",
     "Schedule",
+    "Stats",
     "Status",
     "StepError",
     "StoreUnavailable",
@@ -82,8 +103,15 @@ __all__ = [
     "UnknownExecution",
     "UnknownFlow",
     "UnstorableValue",
+    "Verification",
     "WaitTimeout",
+    "WhatIf",
+    "describe_policy",
     "flow_from_dict",
     "flow_to_dict",
+    "load_policy",
+    "parse_policy",
+    "policy_schema",
+    "policy_to_toml",
     "presets",
 ]

@@ -54,7 +54,7 @@ class Postgres(Database):
                 pool_use_lifo=True,
                 hide_parameters=True,
             )
-        super().__init__(engine, tables_in(schema), where, read_only)
+        super().__init__(engine, tables_in("postgresql", schema), where, read_only)
         self._schema, self._token = schema, secrets.token_hex(4)
         self._lock_id = zlib.crc32((schema or "public").encode()) >> 1
         self._combinations: dict[tuple[Insert | Delete, ...], str] = {}

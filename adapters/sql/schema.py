@@ -18,7 +18,8 @@ _Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 class Tables:
     """Columns are in the order of the row tuples that the scheduler and the projections use."""
 
-    def __init__(self, schema: str | None) -> None:
+    def __init__(self, dialect: str, schema: str | None) -> None:
+        self._dialect = dialect
         self.metadata = sa.MetaData(schema=schema)
         self.meta = self._table(
             "meta",
@@ -31,7 +32,7 @@ class Tables:
             *_required(stream=_Text, version=_Number, name=_Text, state=sa.LargeBinary, hash=sa.LargeBinary),
             *_optional(payload=sa.LargeBinary),
         )
-        _index(self.events, "stream", "version", unique=True)
+        self._index(self.events, "stream", "version", unique=True)
         self.inbox = self._table(
             "inbox",
             _key("id", _Text),
@@ -39,7 +40,7 @@ class Tables:
             *_optional(labels=_Text),
             *_required(actor=_Text, at=_Number),
         )
-        _index(self.inbox, "at")
+        self._index(self.inbox, "at")
         self._add_projections()
         self._add_scheduling_state()
 
@@ -52,19 +53,19 @@ class Tables:
             *_optional(reason=_Text, step=_Text, error=_Text, error_status=_Number),
             *_optional(line=_Text, kind=_Text, worker=_Text),
         )
-        _index(self.executions, "status", "position")
-        _index(self.executions, "flow", "status", "position")
-        _index(self.executions, "started_at", "position")
-        _index(self.executions, "next_rerun_at", "position", where="next_rerun_at IS NOT NULL")
-        c, failed = self.executions.c, sa.text("error IS NOT NULL")
+        self._index(self.executions, "status", "position")
+        self._index(self.executions, "flow", "status", "position")
+        self._index(self.executions, "started_at", "position")
+        self._index(self.executions, "next_rerun_at", "position", where="next_rerun_at IS NOT NULL")
+        c = self.executions.c
         cause = c.flow, c.status, c.step, c.error, sa.func.coalesce(c.error_status, sa.literal_column("0"))
-        sa.Index(f"{PREFIX}executions_by_cause", *cause, c.position, sqlite_where=failed, postgresql_where=failed)
-        _index(self.executions, "flow", "rested_at", where="rested_at IS NOT NULL")
+        sa.Index(f"{PREFIX}executions_by_cause", *cause, c.position, **self._only("error IS NOT NULL"))
+        self._index(self.executions, "flow", "rested_at", where="rested_at IS NOT NULL")
         self.labels = self._table("labels", _key("label", _Text), _key("position", _Number), clustered=True)
         self.due = self._table(
             "due", _key("position", _Number), *_required(id=_Text, lane=_Text, hold=_Text, due_at=_Number)
         )
-        _index(self.due, "lane", "hold", "due_at", "position")
+        self._index(self.due, "lane", "hold", "due_at", "position")
         self.tallies = self._table(
             "tallies",
             *(_key(name, _Text) for name in ("flow", "status", "step", "error")),
@@ -87,9 +88,9 @@ class Tables:
             *_required(flow=_Text, look_at=_Number, turn=_Number, line=_Text, cursor=_Number),
             clustered=True,
         )
-        _index(self.lanes, "look_at", "turn")
-        _index(self.lanes, "flow")
-        _index(self.lanes, "line", where="line <> ''")
+        self._index(self.lanes, "look_at", "turn")
+        self._index(self.lanes, "flow")
+        self._index(self.lanes, "line", where="line <> ''")
         self.gauges = self._table(
             "gauges",
             _key("flow", _Text),
@@ -113,15 +114,24 @@ class Tables:
             *_required(origin=_Number, signatures=_Text),
             clustered=True,
         )
-        _index(self.holdings, "flow")
+        self._index(self.holdings, "flow")
 
     def _table(self, name: str, *columns: sa.Column[Any], clustered: bool = False) -> sa.Table:
-        return sa.Table(PREFIX + name, self.metadata, *columns, sqlite_with_rowid=not clustered)
+        options: dict[str, Any] = {"sqlite_with_rowid": not clustered} if self._dialect == "sqlite" else {}
+        return sa.Table(PREFIX + name, self.metadata, *columns, **options)
+
+    def _index(self, table: sa.Table, *columns: str, unique: bool = False, where: str | None = None) -> None:
+        name = f"{table.name}_by_{'_'.join(column for column in columns if column != 'position')}"
+        sa.Index(name, *(table.c[column] for column in columns), unique=unique, **self._only(where))
+
+    def _only(self, where: str | None) -> dict[str, Any]:
+        """For this dialect alone, since naming another makes SQLAlchemy import it."""
+        return {f"{self._dialect}_where": sa.text(where)} if where else {}
 
 
 @cache
-def tables_in(schema: str | None) -> Tables:
-    return Tables(schema)
+def tables_in(dialect: str, schema: str | None = None) -> Tables:
+    return Tables(dialect, schema)
 
 
 def _key(name: str, type: Any) -> sa.Column[Any]:
@@ -134,15 +144,3 @@ def _required(**types: Any) -> list[sa.Column[Any]]:
 
 def _optional(**types: Any) -> list[sa.Column[Any]]:
     return [sa.Column(name, type) for name, type in types.items()]
-
-
-def _index(table: sa.Table, *columns: str, unique: bool = False, where: str | None = None) -> None:
-    partial = None if where is None else sa.text(where)
-    name = f"{table.name}_by_{'_'.join(column for column in columns if column != 'position')}"
-    sa.Index(
-        name,
-        *(table.c[column] for column in columns),
-        unique=unique,
-        sqlite_where=partial,
-        postgresql_where=partial,
-    )

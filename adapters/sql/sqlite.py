@@ -54,7 +54,7 @@ class Sqlite(Database):
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,
         )
-        super().__init__(engine, tables_in(None), str(path), read_only)
+        super().__init__(engine, tables_in("sqlite"), str(path), read_only)
         self._head_query = f"SELECT position, hash FROM {self.tables.events.name} ORDER BY position DESC LIMIT 1"
         forks.watch(self)
 
