@@ -1,0 +1,254 @@
+"""The Hypothesis state machine. Several rules repeat themselves, so that short runs reach deep states."""
+
+import sys
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, get_args
+from weakref import WeakKeyDictionary
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from ...domain.outcomes import RetryAfter
+from ...domain.policy import Policy
+from ...domain.vocabulary import ErrorKind, Status
+from .people import EditKind
+from .scenario import Error, Scenario
+from .stage import Moment, Stage, at_step
+from .workers import RETRY_AFTER
+from .world import World
+
+MOST_REPEATS = 110
+"""Past the default loop guard. A larger budget or limit is not followed to its end."""
+
+_MOST_LIVE = 6
+
+
+def _one_of(choices: Callable[[Scenario], Sequence[Any]]) -> st.SearchStrategy[Any]:
+    """One of the scenario's values, or None if it has none."""
+    made: WeakKeyDictionary[Scenario, st.SearchStrategy[Any]] = WeakKeyDictionary()
+
+    def strategy(machine: "LedgerMachine") -> st.SearchStrategy[Any]:
+        scenario = machine.world.scenario
+        if scenario not in made:
+            values = choices(scenario) or [None]
+            made[scenario] = st.one_of([st.sampled_from(values[at : at + 99]) for at in range(0, len(values), 99)])
+        return made[scenario]
+
+    return st.runner().flatmap(strategy)
+
+
+# Each begins with its plainest value, which is what a failure shrinks to. No draw is among 100 values or more:
+# Hypothesis mixes in larger numbers from the modules that are loaded, so a seed would not repeat in another program.
+_which = st.integers(0, _MOST_LIVE - 1)
+_step = _one_of(lambda scenario: scenario.working_steps[::-1])
+_error = _one_of(lambda scenario: scenario.errors)
+_retryable = _one_of(lambda scenario: scenario.retryable_errors)
+_retry_after = st.sampled_from([None, None, None, *RETRY_AFTER])
+_times = st.sampled_from([1, 2, 3, MOST_REPEATS])
+_span = st.sampled_from([timedelta(seconds=s) for s in (0, 1, 45, 360, 2400, 14_400, 90_000, 3_456_000)])
+_reviewed = st.sampled_from([True, True, False])
+_seldom = st.sampled_from([False, False, False, True])
+_edit = st.sampled_from([*get_args(EditKind), "trigger"])
+_moment = st.builds(
+    Moment,
+    which=_which,
+    before=st.sampled_from([None, "failed", "failed", "running", "failed for good", "lost", "handed back", "waiting"]),
+    step=_step,
+    after=st.sampled_from([None, "rerun", "rerun", "failed", "go on", "lost"]),
+)
+
+
+class LedgerMachine(RuleBasedStateMachine):
+    def __init__(self, world: World) -> None:
+        super().__init__()
+        self.world, self.stage = world, Stage(world)
+        self.workers, self.people = self.stage.workers, self.stage.people
+        self._handled_outside = sys.exception()
+
+    @initialize(has_handler=st.sampled_from([True, True, True, False]))
+    def begin(self, has_handler: bool) -> None:
+        handler = self.world.scenario.policy.on_error_flow
+        if has_handler and handler and not self.world.find_flow(handler):
+            self.people.create_handler(handler)
+
+    # Steps
+
+    @rule(tenants=st.sampled_from(["a", "b", "aab", "aaaaa"]))
+    def start(self, tenants: str) -> None:
+        for tenant in tenants[: _MOST_LIVE - len(self.stage.live())]:
+            self.people.start(tenant)
+
+    @rule(which=_which, step=_step)
+    def run_to_a_step(self, which: int, step: str) -> None:
+        self.stage.repeat(which, at_step(step), 1, lambda id: None)
+
+    @rule(which=_which)
+    def run_to_the_end(self, which: int) -> None:
+        self.stage.repeat(which, lambda move: False, 1, lambda id: None)
+
+    @rule(which=_which, step=_step, error=_error, retry_after=_retry_after)
+    def fail(self, which: int, step: str, error: Error, retry_after: RetryAfter | None) -> None:
+        self.stage.repeat(which, at_step(step), 1, lambda id: self.workers.fail(id, error, retry_after))
+
+    @rule(which=_which, step=_step, error=_retryable, retry_after=_retry_after, times=_times)
+    def keep_failing(self, which: int, step: str, error: Error, retry_after: RetryAfter | None, times: int) -> None:
+        self.stage.repeat(which, at_step(step), times, lambda id: self.workers.fail(id, error, retry_after))
+
+    @rule(error=_retryable, rounds=st.integers(1, 3), then=_span)
+    def fail_everywhere(self, error: Error, rounds: int, then: timedelta) -> None:
+        """An outage, after which the backlog comes due together."""
+        for _ in range(rounds):
+            self.workers.look()
+            for id in list(self.workers.moves):
+                self.workers.fail(id, error)
+            self.world.now += then
+        self.workers.look()
+
+    @rule(which=_which, ruled=_one_of(lambda scenario: scenario.ruled_errors), times=_times, go_on=st.booleans())
+    def meet_a_step_rule(self, which: int, ruled: tuple[str, Error] | None, times: int, go_on: bool) -> None:
+        if ruled:
+            id = self.stage.repeat(which, at_step(ruled[0]), times, lambda id: self.workers.fail(id, ruled[1]))
+            if go_on and id in self.workers.moves:
+                self.workers.run_until(id, lambda move: False)
+
+    @rule(which=_which, items=st.sampled_from([2, 0, 3]), error=st.none() | _retryable)
+    def loop(self, which: int, items: int, error: Error | None) -> None:
+        """Lists a loop's items, and perhaps fails the second."""
+        if any(step.loops for step in self.world.scenario.definition.steps):
+            id = self.stage.repeat(
+                which, lambda move: move.step.loops, 1, lambda id: self.workers.succeed(id, items=items)
+            )
+            if id and error and items and self.workers.run_until(id, lambda move: move.item != 0):
+                self.workers.fail(id, error)
+
+    @rule(which=_which, step=_one_of(lambda it: [step.name for step in it.definition.steps if step.filtered]))
+    def filter_out(self, which: int, step: str | None) -> None:
+        if step:
+            self.stage.repeat(
+                which, lambda move: move.step.name == step and move.item is None, 1, self.workers.filter_out
+            )
+
+    @rule(
+        which=_which,
+        route=_one_of(lambda it: [(step, to) for step in it.routes for to in it.routes[step]]),
+        times=_times,
+    )
+    def route(self, which: int, route: tuple[str, str] | None, times: int) -> None:
+        def goto(id: str) -> None:
+            assert route is not None
+            exists = any(step.name == route[1] for step in self.world.referee.books[id].definition.steps)
+            self.workers.succeed(id, route[1] if exists else None)
+
+        if route:
+            self.stage.repeat(which, at_step(route[0]), times, goto)
+
+    # Workers
+
+    @rule()
+    def look(self) -> None:
+        self.workers.look()
+
+    @rule(which=_which, step=_step, times=_times)
+    def lose_the_worker(self, which: int, step: str, times: int) -> None:
+        self.stage.repeat(which, at_step(step), times, lambda id: self.workers.vanish(id, "lost"))
+
+    @rule(which=_which, step=_step)
+    def hand_back(self, which: int, step: str) -> None:
+        self.stage.repeat(which, at_step(step), 1, lambda id: self.workers.vanish(id, "handed back"))
+
+    @rule(which=_which, late=st.booleans(), failed=st.booleans(), look_first=st.booleans())
+    def report_again(self, which: int, late: bool, failed: bool, look_first: bool) -> None:
+        if reports := self.workers.overdue if late else self.workers.sent:
+            id, report = reports[~(which % len(reports))]
+            if look_first:
+                self.workers.reach(id)
+            self.workers.send_again(id, report, Error(ErrorKind.TIMEOUT) if failed else None)
+
+    @rule(span=_span, look=st.booleans())
+    def jump(self, span: timedelta, look: bool) -> None:
+        self.world.now += span
+        if look:
+            self.workers.look()
+
+    @rule(which=_which, offset=st.sampled_from([0, -1, 1, -3_600_000]))
+    def jump_near_a_due_time(self, which: int, offset: int) -> None:
+        """This may set the clock back."""
+        if due := [each.pending.due_at for each in self.world.executions.values() if each.pending]:
+            self.workers.look_at(due[which % len(due)] + timedelta(milliseconds=offset))
+
+    # People
+
+    @rule(which=_which, step=_step, error=st.none() | _retryable, times=st.sampled_from([1, 2, 7]))
+    def rerun_a_failure(self, which: int, step: str, error: Error | None, times: int) -> None:
+        stuck = (Status.SCHEDULED, Status.FAILED, Status.PARTIAL, Status.CANCELLED)
+        if ids := [id for id, each in self.world.executions.items() if each.status in stuck]:
+            id = ids[~(which % len(ids))]
+            for _ in range(times):
+                self.people.rerun(id)
+                if not (error and self.world.executions[id].status is Status.QUEUED):
+                    break
+                if self.workers.run_until(id, at_step(step)):
+                    self.workers.fail(id, error)
+
+    @rule(moment=_moment)
+    def rerun(self, moment: Moment) -> None:
+        self.stage.act_at(moment, self.people.rerun)
+
+    @rule(moment=_moment)
+    def cancel(self, moment: Moment) -> None:
+        self.stage.act_at(moment, self.people.cancel)
+
+    @rule(moment=_moment)
+    def resolve(self, moment: Moment) -> None:
+        self.stage.act_at(moment, self.people.resolve)
+
+    @rule(moment=_moment)
+    def purge(self, moment: Moment) -> None:
+        self.stage.act_at(moment, self.people.purge)
+
+    @rule(moment=_moment, kind=_edit, place=st.integers(0, 9), reviewed=_reviewed)
+    def edit(self, moment: Moment, kind: EditKind, place: int, reviewed: bool) -> None:
+        with self.stage.at(moment):
+            self.people.edit(kind, place, reviewed)
+
+    @rule(moment=_moment, policy=_one_of(lambda it: it.other_policies), reviewed=_reviewed, stays=_seldom)
+    def change_policy(self, moment: Moment, policy: Policy, reviewed: bool, stays: bool) -> None:
+        with self.stage.at(moment):
+            self.people.set_policy(policy, reviewed)
+        if not stays:
+            self.people.set_policy(self.world.scenario.policy, reviewed)
+
+    @rule(moment=_moment, pause=_seldom, span=_span, look=st.booleans(), stays=_seldom)
+    def suspend(self, moment: Moment, pause: bool, span: timedelta, look: bool, stays: bool) -> None:
+        with self.stage.at(moment):
+            if pause:
+                self.people.pause(True)
+            else:
+                self.people.switch(self.people.flow, on=False)
+            self.jump(span, look)
+            if not (look or stays):  # No worker sees it until it is over.
+                self.stage.restore()
+        if not stays:
+            self.stage.restore()
+
+    @rule(
+        moment=_moment,
+        act=st.sampled_from(["restore", "restore", "switch handler off", "delete handler", "delete"]),
+        reviewed=_reviewed,
+    )
+    def act_on_flows(self, moment: Moment, act: str, reviewed: bool) -> None:
+        handler = self.world.find_flow(self.world.scenario.policy.on_error_flow or "")
+        with self.stage.at(moment):
+            if act == "delete":
+                self.people.delete(self.people.flow, reviewed)
+            elif handler and act == "delete handler":
+                self.people.delete(handler, reviewed)
+            elif handler and act == "switch handler off":
+                self.people.switch(handler, on=False)
+            else:
+                self.stage.restore()
+
+    def teardown(self) -> None:
+        if sys.exception() is self._handled_outside:  # Hypothesis also tears down a run that has failed.
+            self.stage.heal()

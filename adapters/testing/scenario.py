@@ -1,0 +1,103 @@
+"""What is being verified, and the failures and changes that are worth trying on it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ...domain.definition import Definition, ErrorRule, StepSpec
+from ...domain.errors import InvalidArgument
+from ...domain.policy import Errors, Policy
+from ...domain.vocabulary import ErrorKind, Restart
+from .history import History
+from .oracle.matching import is_among, is_retryable, status_ranges
+
+Invariant = Callable[[History], object]
+
+COMMON_STATUSES = (503, 400, 401, 402, 404, 408, 409, 422, 425, 429, 500, 502, 504)
+
+SAMPLE_NAME = "orders"
+SAMPLE_STEPS = (
+    StepSpec(name="fetch"),
+    StepSpec(name="reserve", loops=True, filtered=True, checkpoint="recovery"),
+    StepSpec.model_validate({"name": "cool_off", "delay": "2m"}),
+    StepSpec.model_validate(
+        {"name": "charge", "checkpoint": "rerun", "on_error": [{"statuses": [402], "retries": 2, "wait": "1m"}]}
+    ),
+    StepSpec(name="render", background=True),
+    StepSpec(name="invoice", on_error=(ErrorRule(statuses=(422,), retries=1, then="continue"),)),
+    StepSpec(name="notify", needs=("render", "invoice"), filtered=True),
+    StepSpec(name="confirm"),
+)
+"""Has every kind of step."""
+SAMPLE_ROUTES = {"fetch": ("charge",), "confirm": ("confirm", "notify")}
+
+
+class Error(NamedTuple):
+    kind: ErrorKind
+    status: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    name: str
+    definition: Definition
+    routes: Mapping[str, Sequence[str]]
+    invariants: Sequence[Invariant]
+    changes_to: Sequence[Policy] | None  # None: policies near this one, of which the invariants say nothing.
+
+    @property
+    def policy(self) -> Policy:
+        return self.definition.policy
+
+    @cached_property
+    def steps(self) -> tuple[str, ...]:
+        return tuple(step.name for step in self.definition.steps)
+
+    @cached_property
+    def working_steps(self) -> list[str]:
+        return [step.name for step in self.definition.steps if step.delay is None] or [self.steps[0]]
+
+    @cached_property
+    def errors(self) -> list[Error]:
+        """Every kind, and the statuses on both sides of each edge that the policy or a rule draws."""
+        named: list[Errors | None] = [self.policy.only, self.policy.never]
+        named += [rule for step in self.definition.steps for rule in step.on_error]
+        spans = [span for errors in named if errors for span in status_ranges(errors)]
+        edges = [status for span in spans for status in (span[0] - 1, span[0], span[-1], span[-1] + 1)]
+        statuses = dict.fromkeys(status for status in (*COMMON_STATUSES, *edges) if 100 <= status <= 599)
+        errors = [Error(ErrorKind.HTTP, status) for status in statuses] + [Error(kind) for kind in ErrorKind]
+        return [*errors, Error(ErrorKind.RATE_LIMIT, 429), Error(ErrorKind.DATA, 503), Error(ErrorKind.TIMEOUT, 400)]
+
+    @cached_property
+    def retryable_errors(self) -> list[Error]:
+        return [error for error in self.errors if is_retryable(self.policy, *error)] or self.errors
+
+    @cached_property
+    def ruled_errors(self) -> list[tuple[str, Error]]:
+        """For each rule of a step, an error that it names."""
+        return [
+            (step.name, next((error for error in self.errors if is_among(rule, *error)), self.errors[0]))
+            for step in self.definition.steps
+            for rule in step.on_error
+        ]
+
+    @cached_property
+    def other_policies(self) -> list[Policy]:
+        return [*(_neighbours(self.policy) if self.changes_to is None else self.changes_to), self.policy]
+
+
+def _neighbours(policy: Policy) -> Iterator[Policy]:
+    changes: list[dict[str, Any]] = [
+        {"reruns": 0},
+        {"reruns": 1},
+        {"reruns": policy.reruns + 1},
+        {"waits": [wait * 2 for wait in policy.waits]},
+        {"never": {"statuses": [503], "kinds": ["connection", "timeout", "agent"]}},
+        {"restart": Restart.FIRST_STEP if policy.restart is Restart.FAILED_STEP else Restart.FAILED_STEP},
+        {"recovery": {"limit": 0}, "breaker": None},
+    ]
+    for change in changes:
+        with suppress(InvalidArgument):  # Such as one more slot than the schedule lists.
+            yield policy.replace(**change)

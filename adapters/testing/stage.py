@@ -1,0 +1,99 @@
+"""Brings executions to the states in which the machine's rules matter, and at the end of a run to rest."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from ...domain.vocabulary import LIVE, ErrorKind, Status
+from ...domain.walk import Move
+from .oracle import Violation
+from .people import HANDLER_STEP, People
+from .scenario import Error
+from .workers import Workers
+from .world import World
+
+_MOST_ROUNDS = 100  # Each ends an attempt, and a healed execution has two left at most.
+
+
+class Moment(NamedTuple):
+    """What happens to one execution just before and after a person acts."""
+
+    which: int
+    before: str | None
+    step: str
+    after: str | None
+
+
+class Stage:
+    def __init__(self, world: World) -> None:
+        self.world, self.workers, self.people = world, Workers(world), People(world)
+
+    def heal(self) -> None:
+        """With every switch on and every step succeeding, each execution must come to rest."""
+        world = self.world
+        self.workers.horizon = datetime.max.replace(tzinfo=UTC)
+        for _ in range(_MOST_ROUNDS):
+            if not (live := self.live()):
+                return
+            position = len(world.log)
+            self.restore()
+            for id in live:
+                self.workers.run_until(id, lambda move: False)
+            if position == len(world.log) and self.people.flow.policy.concurrency.failed_blocks:
+                for id in [id for id, each in world.executions.items() if each.status is Status.FAILED]:
+                    self.people.resolve(id)  # It holds the line until a person acts.
+        raise Violation(f"Everything is healed, and {live[0]} never comes to rest.")
+
+    def restore(self) -> None:
+        self.people.pause(False)
+        for name in self.world.flow_names():
+            self.people.switch(self.world.flow(name), on=True)
+
+    def live(self) -> list[str]:
+        return [id for id, book in self.world.referee.books.items() if book.status in LIVE]
+
+    @contextmanager
+    def at(self, moment: Moment) -> Iterator[str | None]:
+        """Puts an execution where a person's act matters, and afterwards tries what the act should have changed."""
+        workers, error = self.workers, self.world.scenario.retryable_errors[0]
+        setups: dict[str, Callable[[str], None]] = {
+            "failed": lambda id: workers.fail(id, error),
+            "failed for good": lambda id: workers.fail(id, Error(ErrorKind.DATA)),
+            "running": lambda id: None,
+            "lost": lambda id: workers.vanish(id, "lost"),
+            "handed back": lambda id: workers.vanish(id, "handed back"),
+            "waiting": workers.run_until_a_delay,
+        }
+        ids = list(self.world.executions)
+        id = ids[~(moment.which % len(ids))] if ids else None
+        if moment.before in setups:
+            at = at_step(moment.step) if moment.before != "waiting" else lambda move: True
+            id = self.repeat(moment.which, at, 1, setups[moment.before])
+        yield id
+        if id and moment.after == "rerun":
+            self.people.rerun(id)
+        elif id and moment.after and workers.reach(id):
+            (workers.succeed if moment.after == "go on" else setups[moment.after])(id)
+
+    def act_at(self, moment: Moment, act: Callable[[str], None]) -> None:
+        with self.at(moment) as id:
+            if id:
+                act(id)
+
+    def repeat(self, which: int, at: Callable[[Move], object], times: int, act: Callable[[str], None]) -> str | None:
+        """Takes a live execution, or a new one, to such a move and acts there, for as long as it comes back."""
+        live = self.live()
+        id = live[which % len(live)] if live else self.people.start()
+        if id is not None and not self.workers.reach(id):
+            id = next(iter(self.workers.moves), None)  # It is held, perhaps behind this one.
+        for _ in range(times):
+            if id is None or not self.workers.run_until(id, at):
+                break
+            act(id)
+        return id
+
+
+def at_step(step: str) -> Callable[[Move], bool]:
+    """An error handler has one step, so anything aimed at it lands there."""
+    return lambda move: move.step.name in (step, HANDLER_STEP)

@@ -1,0 +1,121 @@
+"""A ledger in memory, in which every event goes past the referee and every commit past the invariants."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import cycle
+
+from ...domain.aggregate import Aggregate
+from ...domain.events import Decision, Event, Recorded, RerunScheduled
+from ...domain.execution import ExecutionState
+from ...domain.flow import FlowState, LedgerState
+from ...domain.vocabulary import Reason
+from ...domain.work import Gauge, Work
+from .history import History, extend
+from .oracle import Violation, require
+from .oracle.referee import Referee
+from .scenario import Invariant, Scenario
+
+START = datetime(2027, 1, 4, 13, 0, tzinfo=UTC)
+
+_MOST_EVENTS_IN_A_COMMIT = 10_000
+
+
+class World(Work):
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, self.now, self.by = scenario, START, ""
+        self.log: list[Recorded] = []
+        self.referee = Referee()
+        self.executions: dict[str, ExecutionState] = {}
+        self.states: Counter[str] = Counter()  # How often an execution came into each.
+        self.reasons: Counter[str] = Counter()
+        self.highest_rerun = 0
+        self.as_written = True  # The flow and policy are still ones that the user's invariants speak of.
+        self._flows: dict[str, FlowState] = {}
+        self._ledger = LedgerState("")
+        self._gauges: dict[str, Gauge] = {}
+        self._draws = cycle((0.5, 1.0, 0.0, 0.125, 0.875))
+        self._histories: dict[str, History] = {}
+        self._recorded: list[Recorded] = []
+        self._touched: dict[str, ExecutionState] = {}
+
+    def record(self, aggregate: Aggregate, event: Event, payload: bytes | None = None) -> None:
+        position = len(self.log) + 1
+        recorded = Recorded(aggregate.stream, aggregate.version + 1, position, self.now, self.by, event, payload)
+        self.log.append(recorded)
+        self._recorded.append(recorded)
+        require(len(self._recorded) < _MOST_EVENTS_IN_A_COMMIT, "One commit records events without end.")
+        self.referee.see(recorded)
+        status = getattr(aggregate, "status", None)
+        aggregate.apply(recorded)
+        if isinstance(aggregate, FlowState):
+            self._flows[aggregate.id] = aggregate
+        elif isinstance(aggregate, ExecutionState):
+            self.executions[aggregate.id] = self._touched[aggregate.id] = aggregate
+            self._observe(aggregate, recorded, moved=aggregate.status is not status)
+
+    def _observe(self, execution: ExecutionState, recorded: Recorded, moved: bool) -> None:
+        event, scenario = recorded.event, self.scenario
+        if moved:
+            self.states[execution.status.value] += 1
+        if isinstance(event, Decision):
+            self.reasons[event.reason.value] += 1
+        if execution.flow != scenario.name:
+            return
+        is_rerun = isinstance(event, RerunScheduled) and event.reason is Reason.RETRYABLE_ERROR
+        if is_rerun and self._flows[scenario.name].policy == scenario.policy:
+            self.highest_rerun = max(self.highest_rerun, getattr(event, "number", 0))
+        if scenario.invariants:
+            extend(self._histories.setdefault(execution.id, History(execution.id, scenario.steps)), recorded)
+
+    def find_execution(self, id: str) -> ExecutionState | None:
+        return self.executions.get(id)
+
+    def find_flow(self, name: str) -> FlowState | None:
+        return self._flows.get(name)
+
+    def flow_names(self) -> Iterable[str]:
+        return self._flows
+
+    def ledger(self) -> LedgerState:
+        return self._ledger
+
+    def gauge(self, flow: str) -> Gauge:
+        return self._gauges.setdefault(flow, Gauge())
+
+    def draw(self) -> float:
+        return next(self._draws)
+
+    @contextmanager
+    def commit(self, by: str) -> Iterator[list[Recorded]]:
+        """Yields the list that the commit's events go into."""
+        self.by, self._recorded, self._touched = by, [], {}
+        yield self._recorded
+        self.referee.check_commit()
+        for execution in self._touched.values():
+            self._check_state(execution)
+            if self.as_written and (history := self._histories.get(execution.id)):
+                history.status = execution.status
+                for invariant in self.scenario.invariants:
+                    _check_invariant(invariant, history)
+
+    def _check_state(self, execution: ExecutionState) -> None:
+        book, pending = self.referee.books[execution.id], execution.pending
+        if book.undecided or book.asked or book.closing:
+            self.referee.check_settled(book, self.now)
+        require(execution.status is book.status, f"{book.id} is {execution.status}, and should be {book.status}.")
+        agrees = (pending and (pending.kind, pending.due_at)) == (book.upcoming and book.upcoming[:2])
+        require(agrees, f"What is pending for {book.id} is not what was decided.")
+
+
+def _check_invariant(invariant: Invariant, history: History) -> None:
+    name = getattr(invariant, "__name__", type(invariant).__name__)
+    try:
+        result = invariant(history)
+    except AssertionError as error:
+        said = str(error).partition("\n")[0]
+        raise Violation(f"The invariant {name} is broken by {history.id}{': ' if said else '.'}{said}") from error
+    except Exception as error:
+        raise Violation(f"The invariant {name} raised {type(error).__name__}: {error}") from error
+    require(result is None or result, f"The invariant {name} is broken by {history.id}.")

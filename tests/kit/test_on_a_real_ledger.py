@@ -1,0 +1,86 @@
+"""The kit plays the scheduler itself. Here the real one runs, and the kit's referee reads the log it wrote."""
+
+from tempfile import TemporaryDirectory
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from rerun_ledger import Flow, Ledger, ManualClock, NotAllowed, Status
+from rerun_ledger.adapters.testing.oracle.referee import Referee
+from rerun_ledger.domain.execution import ExecutionState
+from rerun_ledger.domain.flow import FlowState, LedgerState
+from rerun_ledger.domain.vocabulary import LIVE
+from rerun_ledger.testing import failures, flows, policies
+from support.flows import START
+
+IDS = ["a", "b", "c", "d", "e"]
+
+
+def step(ctx):
+    """The input says which step fails in each attempt, and with which of the test's errors."""
+    plan = ctx.input
+    if step.errors and ctx.attempt <= len(plan) and ctx.step == f"step_{plan[ctx.attempt - 1]}":
+        raise step.errors[ctx.attempt % len(step.errors)]
+
+
+acts = st.one_of(
+    st.tuples(st.just("advance"), st.sampled_from(["1s", "2m", "1h", "2d"])),
+    st.tuples(st.sampled_from(["rerun", "rerun", "cancel", "resolve", "purge"]), st.sampled_from(IDS)),
+    st.tuples(st.sampled_from(["switch_off", "switch_on"]), st.just("generated")),
+    st.tuples(st.just("set_policy"), st.just("generated"), policies()),
+)
+
+
+@settings(max_examples=20, suppress_health_check=list(HealthCheck))
+@given(
+    flows(step=step),
+    st.lists(failures(), min_size=1, max_size=3),
+    st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=6), min_size=len(IDS), max_size=len(IDS)),
+    st.lists(acts, min_size=8, max_size=16),
+)
+def test_generated_flows_keep_the_rules_and_come_to_rest_on_sqlite(flow, errors, plans, acts):
+    clock, handler, step.errors = ManualClock(START), Flow("handler"), errors
+    handler.step(lambda ctx: None, name="handle")
+    with TemporaryDirectory() as folder, Ledger(f"sqlite:///{folder}/ledger.db", clock=clock) as ledger:
+        ledger.register(flow)
+        ledger.register(handler)
+        for id, plan in zip(IDS, plans, strict=True):
+            ledger.start("generated", plan, id=id, labels={"tenant": str(len(plan) % 2)})
+        for name, *arguments in acts:
+            ledger.drain()
+            try:
+                getattr(clock if name == "advance" else ledger, name)(*arguments)
+            except NotAllowed:
+                continue
+
+        step.errors = []
+        heal(ledger, clock)
+
+        statuses = {each.id: each.status for each in ledger.list()}
+        assert not LIVE.intersection(statuses.values())
+        assert statuses == {id: book.status for id, book in refereed(ledger).books.items()}
+
+
+def heal(ledger, clock):
+    for _ in range(100):
+        ledger.switch_on("generated")
+        ledger.drain()
+        executions = ledger.list()
+        if not any(each.status in LIVE for each in executions):
+            return
+        if ledger.flow("generated").policy.concurrency.failed_blocks:
+            for each in executions:
+                if each.status is Status.FAILED:
+                    ledger.resolve(each.id)
+        clock.advance("400d")
+
+
+def refereed(ledger):
+    streams = [(LedgerState, ""), (FlowState, "generated"), (FlowState, "handler")]
+    streams += [(ExecutionState, each.id) for each in ledger.list()]
+    log = [recorded for stream in streams for recorded in ledger._store.application.history(*stream)]
+    referee = Referee()
+    for recorded in sorted(log, key=lambda each: each.position):
+        referee.see(recorded)
+    referee.check_commit()
+    return referee
