@@ -1,0 +1,126 @@
+"""A short history that holds every type of event, and ways to reach past the ledger to its tables."""
+
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+import orjson
+
+from rerun_ledger import ErrorRule, Flow, Policy, RerunRefused, StepError, presets
+from rerun_ledger.domain.chain import GENESIS, event_hash
+
+from .flows import Script
+
+BUSY = StepError("gateway busy", status=503)
+_COLUMNS = ("position", "stream", "version", "name", "state", "hash", "payload")
+
+
+def write_every_event(ledger, clock):
+    """It goes through an engine, so that no error's text names a file of this machine."""
+
+    def act(flow, *errors, id=None, labels=None):
+        """Starts `id`, then runs one attempt, in which each step raises its error or, given None, succeeds."""
+        if id:
+            ledger.start(flow, {"order": id}, id=id, labels=labels)
+        engine = ledger.engine("executor", flows=[flow], lease="1m")
+        [job] = engine.claim()
+        for error in errors:
+            job = engine.report(job.token, error=error) if error else engine.report(job.token, {"done": job.step})
+        return engine, job
+
+    def later(**span):
+        clock.advance(timedelta(**span))
+
+    ledger.register(Script(presets.zoho(), config={"currency": "EUR"}).flow)
+    act("orders", None, None, None, id="clean", labels={"tenant": "acme"})
+    act("orders", None, BUSY, id="rescued", labels={"tenant": "acme"})
+    with suppress(RerunRefused):
+        ledger.rerun("rescued", by="ops", note="the customer called")
+    later(minutes=12)
+    act("orders", None, BUSY)  # Late, so a slot is dropped.
+    later(minutes=18)
+    act("orders", None, None, None)
+    act("orders", StepError("no such customer", status=404), id="refused")
+    ledger.rerun("refused", by="ops")
+    act("orders", StepError("no such customer", status=404))
+    ledger.resolve("refused", by="ops", note="entered by hand")
+    ledger.purge("refused", by="privacy")
+    act("orders", BUSY, id="called-off")
+    ledger.register(Script(presets.zoho(), steps=("fetch", "charge"), config={"currency": "USD"}).flow)
+    ledger.purge_flow("orders", by="privacy")
+
+    ledger.switch_off("orders", by="ops")
+    ledger.start("orders", {"order": "held"}, id="held")
+    assert ledger.engine("executor", flows=["orders"]).claim() == []
+    ledger.cancel("held", by="ops", note="a duplicate")
+    ledger.switch_on("orders", by="ops")
+    ledger.pause(by="ops")
+    ledger.resume(by="ops")
+
+    parcels = Flow("parcels", policy=presets.default())
+    parcels.step(name="label", for_each=lambda ctx: [1, 2], checkpoint=True)(lambda ctx: None)
+    parcels.delay("cool_off", timedelta(minutes=5))
+    parcels.step(name="weigh", on_error=[ErrorRule(then="continue")])(lambda ctx: None)
+    parcels.step(name="bill", needs=["weigh"])(lambda ctx: None)
+    ledger.register(parcels)
+    engine, job = act("parcels", id="parcel")
+    job = engine.report(engine.report(job.token, [1, 2]).token, "first")
+    engine.hand_back(job.token)
+    engine, lost = act("parcels")
+    later(minutes=2)
+    engine, job = act("parcels")
+    engine.report(lost.token, "too late")
+    engine.report(job.token, "second")
+    later(minutes=5)
+    act("parcels", BUSY)
+
+    ledger.register(Script(Policy(reruns=1, breaker={"failures": 1}), steps=["call"], name="partner").flow)
+    act("partner", BUSY, id="outage")
+    later(minutes=1)
+    act("partner", None)
+
+    ledger.register(Script(presets.fixed(2, "1h"), steps=["alert"], name="alerts").flow)
+    ledger.register(Script(presets.flowize(0, 3, "alerts"), steps=["sync"], name="stock").flow)
+    act("stock", BUSY, id="handed-over")
+    act("alerts", BUSY)
+    ledger.delete_flow("stock", by="ops")
+
+
+@contextmanager
+def behind_its_back(ledger):
+    """A connection to the ledger's database, and its tables."""
+    database = ledger._store.database
+    with database.connect() as connection:
+        yield connection, database.tables
+
+
+def read_rows(ledger):
+    with behind_its_back(ledger) as (connection, tables):
+        return [row._asdict() for row in connection.execute(tables.events.select().order_by("position"))]
+
+
+def replace_rows(ledger, rows):
+    with behind_its_back(ledger) as (connection, tables):
+        connection.exec_driver_sql("BEGIN")
+        connection.execute(tables.events.delete())
+        connection.execute(tables.events.insert(), [{name: row[name] for name in _COLUMNS} for row in rows])
+        connection.exec_driver_sql("COMMIT")
+
+
+def rechain(rows, ledger_id):
+    """As a careful forger would: positions, versions and hashes all made to fit."""
+    previous, versions = GENESIS, {}
+    for position, row in enumerate(rows, 1):
+        versions[row["stream"]] = version = versions.get(row["stream"], 0) + 1
+        previous = event_hash(previous, ledger_id.encode(), position, row["stream"], version, row["name"], row["state"])
+        row.update(position=position, version=version, hash=previous)
+    return rows
+
+
+def restate(row, **fields):
+    """Changes an event's fields; None removes one."""
+    state = orjson.loads(row["state"]) | fields
+    row["state"] = orjson.dumps({name: value for name, value in state.items() if value is not None})
+
+
+def find(rows, stream, name, nth=0):
+    return [row for row in rows if (row["stream"], row["name"]) == (stream, name)][nth]
