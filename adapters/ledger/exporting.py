@@ -2,9 +2,10 @@
 
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import IO, Any, Literal, Self
@@ -132,11 +133,9 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
             with path.open("wb") as device:
                 yield device
             return
-        if path.exists():
-            with path.open("rb") as existing:
-                if existing.read(16) == b"SQLite format 3\0":
-                    raise InvalidArgument(f"{path} is a database. Name another file for the export.")
         path = path.resolve()
+        if _is_database(path):
+            raise InvalidArgument(f"{path} is a database, or part of one. Name another file for the export.")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".rerun-ledger-") as folder:
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as stream:
                 yield stream
@@ -145,3 +144,13 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
             os.replace(stream.name, path)
     except OSError as error:
         raise InvalidArgument(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from None
+
+
+def _is_database(path: Path) -> bool:
+    """One that is in use is known by its name: closing a file here would drop SQLite's locks on it."""
+    stem = re.sub(r"-(wal|shm)$", "", str(path))
+    if os.path.exists(f"{stem}-wal"):
+        return True
+    with suppress(FileNotFoundError), open(stem, "rb") as existing:
+        return existing.read(16) == b"SQLite format 3\0"
+    return False

@@ -64,7 +64,7 @@ def test_it_sees_one_moment_however_much_is_written_meanwhile(ledger):
     def write(stage, done, total):
         ledger.start("orders")
         ledger.drain()
-        ledger.purge("order-1")
+        ledger.resolve("order-1")
 
     report = ledger.verify(progress=write)
     assert (report.problems, report.head) == ([], head)

@@ -95,7 +95,8 @@ def behind_its_back(ledger):
 
 def read_rows(ledger):
     with behind_its_back(ledger) as (connection, tables):
-        return [row._asdict() for row in connection.execute(tables.events.select().order_by("position"))]
+        rows = connection.execute(tables.events.select().order_by("position"))
+        return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
 
 
 def replace_rows(ledger, rows):
