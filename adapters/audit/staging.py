@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import orjson
 import sqlalchemy as sa
 
+from ...domain.chain import SALT_BYTES
 from ...domain.errors import NotAllowed
 from ...projections.problems import ProblemKind, Problems
 from ...scheduler.store import Head
@@ -25,6 +27,7 @@ from .verifying import HistoryCheck, Verification, report
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 2048, 8 * 1024 * 1024
 _EXECUTIONS_AT_ONCE = 1000
+_PAYLOAD_TYPES = {"StepFailed": dict, "FlowCreated": dict, "FlowEdited": dict, "LoopStarted": list}
 
 
 class Staged:
@@ -60,8 +63,8 @@ class Staged:
             decisions = HistoryCheck(log, self.problems, self.header.payloads, now=None).run(rows, self._progress)
         return report(self.problems, self._chain, decisions, self._anchor, self.header.payloads)
 
-    def refuse_if_unsound(self) -> None:
-        if self.problems.count:
+    def require_sound(self) -> None:
+        if self.problems.count or not self.verify().ok:
             raise BadExport(f"{self.name} does not verify. {self.problems.first[0]} `verify` lists all that is wrong.")
 
     def project(self) -> None:
@@ -78,7 +81,8 @@ class Staged:
         database, tables = store.database, store.database.tables
         with Log(self.database).snapshot() as log, store.transaction() as transaction:
             connection = transaction.connection
-            check_empty(database, transaction.log.head)
+            if transaction.log.head.position:
+                raise NotAllowed(f"{database.where} already has a history. Import into a new or empty ledger.")
             connection.execute(tables.meta.update().values(ledger_id=self.header.ledger_id))
             _insert_all(database, connection, Insert(tables.events), log.rows("Importing", self._progress))
             _project(log, transaction, self._progress)
@@ -114,15 +118,19 @@ class Staged:
         chain, total = self._chain, self.header.head.position
         for row in rows:
             chain.check(row)
+            if row[6] is not None and not _is_payload_of(row[3], row[6]):
+                self.problems.add(row[0], ProblemKind.PAYLOAD, "The payload is not the JSON that such an event has.")
             if not chain.rows % _ROWS_AT_ONCE:
                 self._progress("Reading the export", chain.rows, total)
             yield row
         self._progress("Reading the export", chain.rows, total)
 
 
-def check_empty(database: Database, head: Head) -> None:
-    if head.position:
-        raise NotAllowed(f"{database.where} already has a history. Import into a new or empty ledger.")
+def _is_payload_of(name: str, salted: bytes) -> bool:
+    try:
+        return isinstance(orjson.loads(salted[SALT_BYTES:]), _PAYLOAD_TYPES.get(name, object))
+    except orjson.JSONDecodeError:
+        return False
 
 
 def _insert_all(database: Database, connection: sa.Connection, insert: Insert, rows: Iterable[Sequence[Any]]) -> None:

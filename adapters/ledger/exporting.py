@@ -54,14 +54,18 @@ class Exporting(Reading):
             return staged.verify()
 
     @classmethod
-    def open_export(cls, file: File, *, lists: bool = True, progress: Progress | None = None) -> Self:
-        """A read-only ledger on a temporary copy of the export, which `close` deletes. A broken chain is refused.
+    def open_export(
+        cls, file: File, *, verified: bool = True, lists: bool = True, progress: Progress | None = None
+    ) -> Self:
+        """A read-only ledger on a temporary copy of the export, which `close` deletes.
 
+        One that does not verify is refused; `verified=False` opens it all the same, to look into what is wrong.
         Without `lists` it opens sooner, and `list`, `counts` and the present `due` find nothing.
         """
         staged = Staged(file, progress or no_progress)
         try:
-            staged.refuse_if_unsound()
+            if verified:
+                staged.require_sound()
             if lists:
                 staged.project()
             ledger = cls(sa.URL.create("sqlite", database=str(staged.path)), read_only=True)
@@ -89,8 +93,7 @@ class Exporting(Reading):
         with Staged(file, progress or no_progress, None if anchor is None else parse_head(anchor)) as staged:
             if not staged.header.payloads:
                 raise BadExport(f"{staged.name} has no payloads, so its executions could not go on. Export with them.")
-            staged.verify()
-            staged.refuse_if_unsound()
+            staged.require_sound()
             with cls(url_or_engine, **options) as empty:
                 staged.copy_into(empty._store)
         return cls(url_or_engine, **options)

@@ -118,7 +118,13 @@ def test_one_that_cannot_be_purged_does_not_stop_the_rest(ledger):
 
 @pytest.mark.parametrize(
     "arguments",
-    [{}, {"labels": {}}, {"older_than": 30}, {"older_than": "1d", "ids": ["order-1"]}, {"older_than": "0s", "flw": "a"}],
+    [
+        {},
+        {"labels": {}},
+        {"older_than": 30},
+        {"older_than": "1d", "ids": ["order-1"]},
+        {"older_than": "0s", "flw": "a"},
+    ],
 )
 def test_an_unclear_selection_purges_nothing(sqlite_url, arguments):
     with Ledger(sqlite_url) as ledger:

@@ -281,7 +281,9 @@ def test_the_checker_in_the_manual_agrees_without_using_the_package(sound, tmp_p
 
 
 def test_csv_has_a_row_for_each_attempt_and_each_decision(busy_ledger):
-    attempts, decisions = (list(csv.DictReader(busy_ledger.export_csv_lines(name))) for name in ("attempts", "decisions"))
+    attempts, decisions = (
+        list(csv.DictReader(busy_ledger.export_csv_lines(name))) for name in ("attempts", "decisions")
+    )
     assert len(attempts) == busy_ledger.stats().attempts and len(decisions) == busy_ledger.verify().decisions
     assert [
         (row["kind"], row["started_at"], row["outcome"], row["step"], row["error_status"])

@@ -86,7 +86,9 @@ def test_what_if_gives_the_first_decision_that_differs_and_nothing_after_it(shop
 def test_what_if_says_how_a_rerun_would_have_differed(shop):
     found = shop.what_if("orders", presets.fixed(3, "1m"), limit=2)
     assert [each.execution_id for each in found.differences] == ["once", "twice"]
-    assert found.shifts == [Shift("rerun (retryable_error)", "rerun (retryable_error), sooner, from the failed step", 2)]
+    assert found.shifts == [
+        Shift("rerun (retryable_error)", "rerun (retryable_error), sooner, from the failed step", 2)
+    ]
     with pytest.raises(InvalidArgument):
         shop.what_if("orders", Policy(), limit=0)
 
