@@ -1,5 +1,6 @@
 """Replays one execution, and decides each of its recorded decisions again from the history before it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from ..domain.decisions import LOGIC, decide
 from ..domain.errors import DamagedLog
 from ..domain.execution import ExecutionState, Pending
 from ..domain.flow import FlowState
-from ..domain.vocabulary import AttemptKind, Status
+from ..domain.vocabulary import LIVE, AttemptKind, Status
 from .past import Past
 from .problems import ProblemKind, Problems
 from .turns import CLAIMED, ENDED, Turn, check_turn
@@ -28,6 +29,7 @@ class Replay:
         """`defer` takes the turns that can only be judged beside other executions', by `check_turns`."""
         self._past, self._problems, self._defer = past, problems, defer
         self.decisions = 0
+        self._queues: dict[str, tuple[float, str]] = {}  # By flow: until where those so far kept it busy, and which.
         checks: tuple[tuple[Any, Callable[[ExecutionState, Any, e.Recorded], None]], ...] = (
             (e.ExecutionStarted, self._started),
             (e.RerunHeld, self._held),
@@ -42,16 +44,19 @@ class Replay:
         }
 
     def check(self, history: list[e.Recorded]) -> ExecutionState | None:
-        """Returns the execution as it stands at the end, unless its events make none."""
+        """Takes executions in the order they began. Returns its last state, unless its events make none."""
         first, checks = history[0], self._checks
         execution = ExecutionState(first.originator_id.removeprefix(ExecutionState.prefix))
         if not isinstance(first.event, e.ExecutionStarted):
             self._problems.add(first.position, ProblemKind.HISTORY, f"{execution.id!r} was never started.")
             return None
         self._flow_past = self._past.flow(first.event.flow)
-        takes_turns, owed_at, running = self._flow_past.takes_turns, 0, False
+        takes_turns, owed_at, running, rested_at = self._flow_past.takes_turns, 0, False, math.inf
         for recorded in history:
             event = recorded.event
+            if type(event) is e.ExecutionStarted and recorded is not first:
+                self._problems.add(recorded.position, ProblemKind.HISTORY, f"{execution.id!r} is started twice.")
+                return None
             if owed_at and not (recorded.position == owed_at and isinstance(event, e.Decision)):
                 self._missing_decision(execution, owed_at)
             try:
@@ -72,6 +77,10 @@ class Replay:
                 if running and execution.status is not Status.RUNNING:
                     self._defer(Turn(recorded.position, ENDED, execution.id, execution.flow))
                 running = execution.status is Status.RUNNING
+                if execution.status not in LIVE:
+                    rested_at = min(rested_at, recorded.position)
+        if takes_turns:
+            self._queues[execution.flow] = max(self._queues.get(execution.flow, (0, "")), (rested_at, execution.id))
         if owed_at:
             self._missing_decision(execution, owed_at)
         return execution
@@ -89,8 +98,6 @@ class Replay:
         return flow
 
     def _started(self, execution: ExecutionState, event: e.ExecutionStarted, recorded: e.Recorded) -> None:
-        if execution.version:
-            raise _Wrong("starts it a second time")
         self._flow(event, recorded.position)
 
     def _decided(self, execution: ExecutionState, event: e.Decision, recorded: e.Recorded) -> None:
@@ -142,6 +149,10 @@ class Replay:
             raise _Wrong("resumes an attempt that was not waiting")
         if owed := self._owed(execution, flow, recorded, LOGIC):
             raise _Wrong(f"came where the policy gave {_named(owed)}", ProblemKind.DECISION)
+        if flow.policy.concurrency.sequential and pending.kind is AttemptKind.INITIAL:
+            busy_until, ahead = self._queues.get(execution.flow, (0, ""))
+            if recorded.position < busy_until:
+                raise _Wrong(f"came out of order: {ahead!r} was ahead of it and unfinished", ProblemKind.DECISION)
         line = line_of(execution.flow, group, execution.origin.share)
         self._take_turn(execution, recorded.position, CLAIMED, pending, line=line, kind=kind)
 

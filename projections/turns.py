@@ -50,7 +50,7 @@ def check_turn(turn: Turn, running: Sequence[Running], past: Past, problems: Pro
         return
     if hold and (hold.reason, hold.limit) == (turn.move, turn.limit):
         return
-    # The log does not show a breaker's pace or which workers have the code, and a queue's order is not replayed.
+    # The log does not show a breaker's pace or which workers have the code, and the replay sees to a queue's order.
     opened_at = past.flow(turn.flow).breaker_opened_at or turn.position
     possible: dict[str, bool] = {
         Reason.BREAKER_OPEN: kind is AttemptKind.AUTO and bool(flow.policy.breaker) and opened_at < turn.position,

@@ -1,7 +1,7 @@
 """Lanes are hints of where and when workers should look. One may be early; it must never be late or absent."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
@@ -13,8 +13,9 @@ from ...projections.past import Past
 from ...scheduler.chores import CHORES
 from ...scheduler.projector import RETENTION, SCHEDULE, Projector
 from ...scheduler.store import LaneRow, Transaction
-from ..sql.database import packed
 from .log import LAST, Log
+
+_RETENTION_SLACK = timedelta(minutes=5)  # A purge that had to wait is tried again a little later.
 
 
 def is_usable(row: LaneRow, flow_named: Callable[[str], FlowState | None]) -> bool:
@@ -69,13 +70,10 @@ def unfindable_chores(log: Log, flow: FlowState, now: datetime) -> Iterator[str]
         needed[SCHEDULE] = to_micros(tick)
     if flow.policy.retention is not None:
         query = sa.select(sa.func.min(c.rested_at)).where(c.flow == flow.id, c.rested_at.is_not(None))
-        if log.read(query)[0][0] is not None:
-            needed[RETENTION] = to_micros(now + flow.policy.retention) + _RETENTION_SLACK_MICROS
+        if isinstance(rested_at := log.read(query)[0][0], int):
+            expires_at = rested_at + flow.policy.retention // timedelta(microseconds=1)
+            needed[RETENTION] = min(max(expires_at, to_micros(now + _RETENTION_SLACK)), LAST)
     lanes = log.tables.lanes.c
     for track, by in needed.items():
-        query = sa.select(lanes.key).where(log.database.among(lanes.key, "keys"), lanes.look_at <= by)
-        if not log.read(query, keys=packed([Lane(flow.id, track).key])):
+        if not log.read(sa.select(lanes.key).where(lanes.key == Lane(flow.id, track).key, lanes.look_at <= by)):
             yield f"no lane would lead a worker to the {track} of flow {flow.id!r} in time"
-
-
-_RETENTION_SLACK_MICROS = 3_600_000_000  # A purge that had to wait is tried again a little later.

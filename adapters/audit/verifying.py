@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
@@ -141,6 +141,9 @@ class HistoryCheck:
                 self._problems.add(position, ProblemKind.HISTORY, text)
                 return []
             before = position
+            if history[expected - 1].at.tzinfo is not UTC:
+                self._problems.add(position, ProblemKind.HISTORY, "The event's time is not in UTC.")
+                return []
             if position < erased_before:
                 if has_payload:
                     self._problems.add(position, ProblemKind.PAYLOAD, "The payload was purged, and is still there.")

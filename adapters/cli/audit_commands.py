@@ -11,11 +11,13 @@ from ...domain.times import plural
 from ..audit.export_format import File
 from ..ledger import Ledger
 from ..ledger.exporting import write_lines
+from . import parsing as p
 from . import question_commands
+from .act_commands import Verb, carry_out
 from .exits import Exit
 from .ledgers import database_url, open_for_reading, open_for_writing
 from .options import shared
-from .output import print_json, say, text
+from .output import confirm, print_json, say, someone_is_there, text
 from .progress import progress_bars
 
 commands = typer.Typer()
@@ -43,7 +45,7 @@ def head() -> None:
 
 @commands.command(rich_help_panel=_PANEL)
 def verify(
-    export: Annotated[str | None, typer.Option(metavar="FILE", help="Verify this export, with no database.")] = None,
+    export: p.Export = None,
     anchor: Anchor = None,
 ) -> None:
     """Check the hash chain, the payloads and the projections, and decide every decision again."""
@@ -52,7 +54,7 @@ def verify(
             with open_for_reading() as ledger:
                 report = ledger.verify(anchor, progress)
         else:
-            report = Ledger.verify_export(_source(export), anchor, progress)
+            report = Ledger.verify_export(_source(str(export)), anchor, progress)
     checked = f"{plural(report.events, 'event')} and {plural(report.decisions, 'decision')}"
     if shared.json:
         print_json(report)
@@ -122,6 +124,51 @@ def rebuild() -> None:
     else:
         mended = f"The rows of {done.mended:,} had to be mended." if done.mended else "None of their rows was wrong."
         say(f"Rebuilt {plural(done.executions, 'execution')} from {plural(done.events, 'event')}. {mended}")
+
+
+_PURGE = Verb("purge", "purged", "Erase inputs, outputs, error text and notes, for good.", Ledger.purge_many, True)
+
+
+@commands.command(help=_PURGE.help, rich_help_panel=_PANEL)
+def purge(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="The executions.")] = None,
+    label: p.LabelOption = None,
+    older_than: Annotated[
+        str | None,
+        typer.Option(
+            metavar="AGE", help="Ended this long ago or more, such as 90d.", rich_help_panel="Which executions"
+        ),
+    ] = None,
+    flow: p.FlowOption = None,
+    status: p.StatusOption = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="FLOW", help="Erase the config of this flow's old versions instead.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen; change nothing.")] = False,
+    yes: p.Yes = False,
+) -> None:
+    filter = p.parse_filter(flow=flow, status=status, label=label)
+    selects = bool(ids or older_than or any(filter.values()))
+    if config is None and selects:
+        carry_out(_PURGE, ids, {**filter, "older_than": older_than}, dry_run, yes)
+    elif config is None:
+        raise InvalidArgument("Say what to purge: ids, --label NAME=VALUE, --older-than 90d, or --config FLOW.")
+    elif selects or dry_run:
+        raise InvalidArgument("--config goes alone: with no ids, filter or --dry-run.")
+    else:
+        _purge_config(config, yes)
+
+
+def _purge_config(flow: str, yes: bool) -> None:
+    with open_for_writing() as ledger:
+        versions = "every version" if ledger.flow(flow).deleted else "the superseded versions"
+        if not yes and someone_is_there():
+            confirm(f"Erase the config of {versions} of {flow!r}?")
+        through = ledger.purge_flow(flow, shared.by)
+    if shared.json:
+        print_json({"flow": flow, "purged_through": through})
+    else:
+        say(f"The config is erased up to version {through}." if through else "It has only its current version.")
 
 
 def _source(file: str) -> File:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...domain.times import plural, spoken_duration
-from ..ledger import Ledger
-from .ledgers import open_for_reading
+from .ledgers import open_reader
 from .options import shared
 from .output import moment, print_json, say, show, table, text
+from .parsing import Export
 from .progress import progress_bars
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _ROWS_SHOWN, _EXAMPLES_SHOWN = 20, 5
-Export = Annotated[str | None, typer.Option(metavar="FILE", help="Read this export, with no database.")]
 
 
 @commands.command(rich_help_panel="Audit")
@@ -26,7 +25,7 @@ def stats(
     flow: Annotated[str | None, typer.Option(metavar="NAME", help="Of this flow alone.")] = None, export: Export = None
 ) -> None:
     """Failures by cause, what each rerun rescued, time to recovery, usage, and what needs a person."""
-    with progress_bars() as progress, _open(export) as ledger:
+    with progress_bars() as progress, open_reader(export) as ledger:
         found = ledger.stats(flow, progress)
     (print_json if shared.json else _show_stats)(found)
 
@@ -42,13 +41,9 @@ def what_if(
     from ..files.policies import find_policy
 
     other = find_policy(policy)
-    with progress_bars() as progress, _open(export) as ledger:
+    with progress_bars() as progress, open_reader(export) as ledger:
         found = ledger.what_if(flow, other, limit, zone=shared.zone, progress=progress)
     (print_json if shared.json else _show_what_if)(found)
-
-
-def _open(export: str | None) -> Ledger:
-    return open_for_reading() if export is None else Ledger.open_export(export, lists=False)
 
 
 def _show_stats(found: "Stats") -> None:

@@ -46,11 +46,8 @@ class Erasing(Bulk, Auditing):
         cutoff = None if older_than is None else self.now() - parse_duration(older_than)
         if not options.get("dry_run"):
             self._take_mail()
-        if cutoff is not None:
-            if ids is not None:
-                raise InvalidArgument("Give either ids or an age, not both.")
+        if cutoff is not None and ids is None:
             ids = self._ended_by(cutoff, cast(Filter, {k: v for k, v in options.items() if k not in _OWN_OPTIONS}))
-            options = cast(BulkOptions, {k: v for k, v in options.items() if k in _OWN_OPTIONS - {"everything"}})
         results = self._act_on_many(partial(_purge, cutoff), ids, options)
         if not options.get("dry_run"):
             self._scrub()
@@ -103,7 +100,7 @@ class Erasing(Bulk, Auditing):
 
 def _purge(cutoff: datetime | None, work: Work, execution: ExecutionState, note: object, zone: tzinfo) -> BulkResult:
     if cutoff and (execution.status in LIVE or execution.changed_at > cutoff):
-        return BulkResult(execution.id, False, NO_LONGER_MATCHES, "It has moved on since it was selected.")
+        return BulkResult(execution.id, False, NO_LONGER_MATCHES, "It did not end that long ago. It is left alone.")
     had_data, was_live = execution.has_payloads, execution.status in LIVE
     requests.purge(work, execution)
     text = "Its data is erased" + (", and what was pending is called off." if was_live else ".")

@@ -101,6 +101,7 @@ def test_a_purge_by_age_takes_only_what_ended_that_long_ago(ledger, clock):
     ledger.cancel("ended-lately")
     head = ledger.head()
     assert [each.id for each in ledger.purge_many(older_than="30d", dry_run=True)] == ["old", "old-of-another-flow"]
+    assert not any(each.done for each in ledger.purge_many(["old-but-pending", "ended-lately"], older_than="30d"))
     assert ledger.head() == head
     assert [each.id for each in ledger.purge_many(older_than="30d", flow="orders")] == ["old"]
     assert [each.id for each in ledger.list() if ledger.get(each.id).purged] == ["old"]
@@ -122,7 +123,7 @@ def test_one_that_cannot_be_purged_does_not_stop_the_rest(ledger):
         {},
         {"labels": {}},
         {"older_than": 30},
-        {"older_than": "1d", "ids": ["order-1"]},
+        {"ids": ["order-1"], "note": "why"},
         {"older_than": "0s", "flw": "a"},
     ],
 )

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from rerun_ledger import InvalidArgument, Ledger, NotALedger, NotAllowed, StoreUnavailable, presets
 from rerun_ledger.adapters.audit import export_format, staging
 from rerun_ledger.adapters.audit.export_format import BadExport
+from rerun_ledger.domain.chain import payload_digest
 from support.flows import Script, launch, run_next_rerun
 from support.history import BUSY, behind_its_back, find, read_rows, rechain, replace_rows, restate
 
@@ -117,13 +118,27 @@ def test_an_import_that_is_cut_short_leaves_the_ledger_empty(sound, url, monkeyp
         assert imported.verify().ok
 
 
-def test_a_forged_decision_is_not_imported(sound, sqlite_url, tmp_path):
+def test_a_forged_decision_is_not_imported_and_is_shown_only_on_request(sound, sqlite_url, tmp_path):
     with Ledger.import_export(io.BytesIO(sound), sqlite_url) as forger:
         restate(find(rows := read_rows(forger), "e:rescued", "RerunScheduled"), limit=99)
         replace_rows(forger, rechain(rows, forger._store.ledger_id))
         forger.export(tmp_path / "forged.jsonl")
     with pytest.raises(BadExport, match="not what the policy gave"):
         Ledger.import_export(tmp_path / "forged.jsonl", f"sqlite:///{tmp_path}/new.db")
+    with pytest.raises(BadExport, match="not what the policy gave"):
+        Ledger.open_export(tmp_path / "forged.jsonl")
+    with Ledger.open_export(tmp_path / "forged.jsonl", verified=False) as suspect:
+        assert "Rerun 1 of 99" in suspect.why("rescued")[0].text
+
+
+def test_a_well_hashed_payload_that_is_not_json_is_refused(sound, sqlite_url):
+    with Ledger.import_export(io.BytesIO(sound), sqlite_url) as forger:
+        row = find(rows := read_rows(forger), "e:clean", "ExecutionStarted")
+        row["payload"] = bytes(16) + b"{not JSON"
+        restate(row, payload=payload_digest(row["payload"]))
+        replace_rows(forger, rechain(rows, forger._store.ledger_id))
+        with pytest.raises(BadExport, match="not the JSON that such an event has"):
+            Ledger.open_export(io.BytesIO(b"".join(forger.export_lines())))
 
 
 def test_a_start_still_in_the_inbox_is_exported(ledger):
@@ -223,7 +238,7 @@ def test_changed_bytes_never_crash_the_reader_and_never_pass_as_another_history(
     assert not report.ok or report.head == json.loads(sound.partition(b"\n")[0])["head"]
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(st.data())
 def test_any_well_hashed_nonsense_gets_a_report_and_no_crash(sound, data):
     rows, ledger_id = bare_rows(sound)

@@ -173,6 +173,7 @@ def test_an_earlier_anchor_holds_for_a_log_that_has_grown(record):
         ("clean", "AttemptStarted", {"kind": "manual"}, "not the attempt that was granted"),
         ("clean", "StepSucceeded", {"attempt": 2}, "belongs to no attempt"),
         ("clean", "StepSucceeded", {"v": 2}, "cannot be read"),
+        ("clean", "ExecutionSucceeded", {"at": "9999-12-31T23:59:59-14:00"}, "not in UTC"),
         ("clean", "ExecutionStarted", {"flow": "ghost"}, "flow that did not exist"),
     ],
 )
@@ -224,6 +225,11 @@ def test_an_attempt_that_an_edit_should_have_called_off_is_caught(record):
 def test_an_attempt_while_workers_were_paused_is_caught(record):
     record.rows.remove(find(record.rows, "ledger", "WorkersResumed"))
     assert "had to be held (paused)" in record.forged().text
+
+
+def test_a_second_start_is_caught(record):
+    record.rows.append(dict(record.find("clean", "ExecutionStarted")))
+    assert "started twice" in record.forged().text
 
 
 def test_a_handover_to_a_handler_that_never_started_is_caught(record):

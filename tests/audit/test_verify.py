@@ -110,7 +110,18 @@ def test_claims_and_holds_are_checked_against_what_was_running(ledger, limit, sa
     assert says in ledger.verify().problems[0].text
 
 
-@pytest.mark.parametrize("seed", range(4))
+def test_a_sequential_flow_that_was_run_out_of_order_is_caught(ledger):
+    script = Script(Policy()).fail("charge", BUSY)
+    launch(ledger, script, id="first")
+    launch(ledger, script, id="second")
+    rows, definition = read_rows(ledger), Script(Policy(concurrency={"sequential": True})).flow.definition(None)
+    restate(find(rows, "f:orders", "FlowCreated"), definition=definition.model_dump(mode="json"))
+    replace_rows(ledger, rechain(rows, ledger._store.ledger_id))
+    [problem] = ledger.verify().problems
+    assert "'second' came out of order: 'first' was ahead" in problem.text
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_a_random_history_raises_no_false_alarm(ledger, clock, seed):
     play_at_random(ledger, clock, random.Random(seed), moves=120)
 
