@@ -1,0 +1,1 @@
+"""An example of a service with the ledger inside it."""
