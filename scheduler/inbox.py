@@ -32,4 +32,4 @@ def absorb_inbox(batch: Batch) -> bool:
         batch.record(execution, started_event(flow, labels), row.input)
         settle(batch, execution, flow)
     batch.by = actor
-    return len(rows) == PIECE
+    return bool(rows)

@@ -46,7 +46,14 @@ def worker(url, ledger, redis, queue, tmp_path):
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
 
-    return running
+    yield running
+    with Redis.from_url(redis.url) as broker:
+        broker.flushdb()
+
+
+def is_idle(redis):
+    with Celery(broker=redis.url, set_as_current=False) as app:
+        return list((app.control.inspect(limit=1).active() or {}).values()) == [[]]
 
 
 def calls(tmp_path):
@@ -56,12 +63,16 @@ def calls(tmp_path):
 @pytest.mark.parametrize(
     ("url", "pool"), [("sqlite", "prefork"), ("postgres", "prefork"), ("sqlite", "threads")], indirect=["url"]
 )
-def test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly(ledger, worker, host, tmp_path, pool):
+def test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly(
+    ledger, worker, host, redis, queue, tmp_path, pool
+):
     with worker("--pool", pool) as process:
         ids = ledger.start_many("orders", [None] * 20)
         with host.begin() as connection:
             ids.append(ledger.start("orders", "fail", within=connection))
         executions = [ledger.wait(id, 60) for id in ids]
+        with Redis.from_url(redis.url) as broker:  # Celery can linger 30 s if a task ends just as it stops.
+            eventually(lambda: not broker.exists(queue, "unacked") and is_idle(redis))
         process.terminate()
         assert process.wait(60) == 0
     assert {each.outputs["notify"] for each in executions} == {"sent"}

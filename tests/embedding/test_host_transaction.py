@@ -184,3 +184,25 @@ def test_what_could_never_run_is_refused_in_the_hosts_call(url, ledger, host, tm
     with elsewhere.begin() as connection, pytest.raises(InvalidArgument, match="another database"):
         ledger.start("orders", within=connection)
     assert started(ledger) == []
+
+
+def test_an_id_that_a_host_has_committed_is_taken(ledger, host):
+    with host.begin() as connection:
+        ledger.start("orders", "posted", id="order-1", within=connection)
+    with pytest.raises(Conflict):
+        ledger.start("orders", "direct", id="order-1")
+    assert [ledger.get(id).input for id in started(ledger)] == ["posted"]
+
+
+def test_large_starts_are_all_taken_in_though_they_need_several_pieces(ledger, host, monkeypatch):
+    monkeypatch.setattr("rerun_ledger.adapters.sql.transaction.MAX_BATCH_PAYLOAD_BYTES", 1)
+    with host.begin() as connection:
+        ids = ledger.start_many("orders", range(3), within=connection)
+    ledger.cancel(ids[-1])
+    assert started(ledger) == ids
+
+
+def test_within_must_be_a_session_or_a_connection(ledger, host):
+    for wrong in (host, sessionmaker(host), True):
+        with pytest.raises(InvalidArgument, match="Session or Connection"):
+            ledger.start("orders", within=wrong)
