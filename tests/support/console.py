@@ -1,6 +1,8 @@
 """A ledger with a day of believable history, and ways to serve a console over it."""
 
+import html
 import random
+import re
 import threading
 from contextlib import contextmanager
 from datetime import timedelta
@@ -74,7 +76,8 @@ def open_shop(ledger, clock, ticks=96):
         for _ in range(draw.randint(2, 5)):
             number += 1
             card = draw.choices(["valid", "expired", "no-address"], [30, 2, 1])[0]
-            busy_for = draw.choice([1, 2, 3, 4] if rough else [0, 0, 0, 0, 1])
+            busy_for = draw.choice([1, 2, 3] if rough else [0, 0, 0, 0, 1])
+            busy_for += 2 * (tick > ticks - 3)
             order = {"quantity": draw.randint(1, 4), "card": card, "busy_for": busy_for}
             ledger.start("order-sync", order, f"order-{number}", {"tenant": draw.choice(TENANTS)})
         if tick % 3 == 0:
@@ -87,3 +90,15 @@ def open_shop(ledger, clock, ticks=96):
             ledger.drain()
             clock.advance(timedelta(minutes=5))
         ledger.drain()
+
+
+def submit(client, path, **fields):
+    """Posts a form as the console's own pages do."""
+    client.get("flows")
+    return client.post(path, data={"form_token": client.cookies["rerun_ledger_form"], **fields})
+
+
+def words(response):
+    """A page's text, without its tags."""
+    assert response.headers["content-type"].startswith("text/html")
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())

@@ -1,4 +1,4 @@
-"""Rerun, cancel, resolve and purge. Each is previewed first, and then done to exactly what the preview listed."""
+"""Rerun, cancel, resolve and purge. Each is previewed first, and then done to just those that the preview accepted."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ def preview_page(visit: Operator) -> Response:
         filter = filter_of(chosen_in(QueryParams(visit.field("filters"))), visit.zone)
         ids, rest_after = visit.matching(filter, visit.number("after"))
     results = visit.act_on_many(visit.field("action"), ids, dry_run=True)
-    return _results_page(visit, results, previewing=True, ids=_IDS.dump_json(ids).decode(), rest_after=rest_after)
+    willing = _IDS.dump_json([result.id for result in results if result.done]).decode()
+    return _results_page(visit, results, previewing=True, ids=willing, rest_after=rest_after)
 
 
 @router.post("/actions")

@@ -76,10 +76,12 @@ def values_in(form: FormData) -> Values:
 def policy_from(values: Values, current: Policy) -> Policy:
     """An empty field is its option's default. `Policy` judges the rest, and words the complaints."""
     options: dict[str, Any] = {name: getattr(current, name) for name in READ_ONLY}
-    unused = set()
+    unused, present = set(), values_of(current)
     for control in _all_controls():
         section, _, name = control.name.rpartition(".")
         given = values[control.name]
+        if set(given) == set(present[control.name]):  # The same boxes in another order are no edit.
+            given = present[control.name]
         if control.kind == "section":
             options.update({name: {}}) if given else unused.add(name)
         elif section not in unused and (given or control.kind == "switch"):

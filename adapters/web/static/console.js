@@ -5,6 +5,7 @@ const REFRESH_MS = 5000;
 const PREVIEW_AFTER_MS = 400;
 const one = (selector) => document.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const idOf = (node) => node.getAttribute("id"); // A form's `id` property is its fields of that name.
 const parsed = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
 
 // Ticks
@@ -36,7 +37,7 @@ document.addEventListener("change", ({ target }) => {
 // Regions marked data-live refresh themselves. Nothing moves while it is ticked or its text is selected.
 
 let paused = false;
-const served = new Map(all("[data-live]").map((region) => [region.id, region.outerHTML]));
+const served = new Map(all("[data-live]").map((region) => [idOf(region), region.outerHTML]));
 
 function showLive() {
   const button = one("#live");
@@ -51,14 +52,14 @@ function showLive() {
 function replace(region, fresh) {
   const html = fresh.outerHTML;
   const selection = getSelection();
-  if (html === served.get(region.id) || (!selection.isCollapsed && selection.containsNode(region, true))) return;
+  if (html === served.get(idOf(region)) || (!selection.isCollapsed && selection.containsNode(region, true))) return;
   const focused = region.contains(document.activeElement) ? document.activeElement : null;
-  const identity = (node) => [node.tagName, node.closest("[id]").id, node.name, node.getAttribute("href"), node.name && node.value].join();
+  const identity = (node) => [node.tagName, idOf(node.closest("[id]")), node.name, node.getAttribute("href"), node.name && node.value].join();
   const twin = focused && all(focused.tagName, fresh).find((node) => identity(node) === identity(focused));
-  if (focused && !twin && region.id === "list") return;
+  if (focused && !twin && idOf(region) === "list") return;
   const open = new Map(all("details[id]", region).map((details) => [details.id, details.open]));
   for (const details of all("details[id]", fresh)) details.open = open.get(details.id) ?? details.open;
-  served.set(region.id, html);
+  served.set(idOf(region), html);
   region.replaceWith(fresh);
   twin?.focus({ preventScroll: true });
 }
@@ -72,7 +73,7 @@ async function refresh() {
       const page = await parsed(response);
       if (!response.ok) trouble = response.status === 401 ? "Signed out" : "Not up to date";
       for (const region of trouble || isSelecting() ? [] : all("[data-live]")) {
-        const fresh = page.getElementById(region.id);
+        const fresh = page.getElementById(idOf(region));
         if (fresh) replace(region, fresh);
       }
       showTicks();
