@@ -162,8 +162,6 @@ class _Case:
         """A pending rerun keeps its due time unless it would no longer be granted."""
         if declined := self._flow_objects():
             return declined
-        if pending.kind is AttemptKind.RECOVERY:
-            return self._recovery_objects()
         if pending.grant and pending.grant.rule:
             return None
         if self.failure.ending is Ending.PASSED_OVER and self.policy.passed_over == "partial":
@@ -171,7 +169,9 @@ class _Case:
         if self.failure.ending is Ending.LOST and self.policy.recovery.as_error is None:
             return self._recovery_objects()
         budget = Budget(self.policy, self.execution, self.failure)
-        return self._policy_objects(budget) or self._drop_slot_if_off(budget, pending.due_at, now)
+        if (declined := self._policy_objects(budget)) or pending.kind is AttemptKind.RECOVERY:
+            return declined
+        return self._drop_slot_if_off(budget, pending.due_at, now)
 
     def _drop_slot_if_off(self, budget: Budget, slot_at: datetime, now: datetime) -> Decision | None:
         off = not self.flow.switched_on or self.flow.was_off_at(slot_at)

@@ -71,6 +71,11 @@ class Walk:
         if visit > self.definition.policy.max_visits:
             return Move(Action.GUARD, step, visit)
         if step.needs or self.background:
+            for needed in self.definition.consumers.keys() & step.needs:
+                # A route may lead back to a consumer under a later claim than its producer ran in.
+                key = needed, self.visits.get(needed, 0)
+                if self._has_result(execution, key) and key not in execution.joined:
+                    self.background.setdefault(*key)
             everything = step.delay is not None
             if move := self._join(execution, tuple(self.background) if everything else (*step.needs, step.name)):
                 return move

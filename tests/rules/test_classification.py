@@ -16,7 +16,7 @@ import pytest
 import requests
 from pydantic import TypeAdapter
 
-from rerun_ledger import Flow, InvalidArgument, Ledger, StepError, presets
+from rerun_ledger import Flow, InvalidArgument, StepError, presets
 from support.scenes import PATIENCE, minutes
 
 
@@ -41,12 +41,6 @@ def server():
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
-
-
-@pytest.fixture
-def ledger(sqlite_url, clock):
-    with Ledger(sqlite_url, clock=clock) as ledger:
-        yield ledger
 
 
 def with_httpx(url, timeout):
@@ -89,31 +83,31 @@ def raising(error):
 
 @pytest.mark.parametrize("get", [with_httpx, with_requests, with_aiohttp, with_urllib])
 class TestEachClient:
-    def test_a_refused_connection(self, ledger, get):
+    def test_a_refused_connection(self, sqlite_ledger, get):
         with socket.socket() as not_listening:
             not_listening.bind(("127.0.0.1", 0))
             url = f"http://127.0.0.1:{not_listening.getsockname()[1]}/"
-            assert failure_of(ledger, lambda ctx: get(url, PATIENCE)).failure.kind == "connection"
+            assert failure_of(sqlite_ledger, lambda ctx: get(url, PATIENCE)).failure.kind == "connection"
 
     @pytest.mark.parametrize("path", ["reset", "closed", "cut"])
-    def test_a_broken_connection(self, ledger, server, get, path):
-        assert failure_of(ledger, lambda ctx: get(f"{server}/{path}", PATIENCE)).failure.kind == "connection"
+    def test_a_broken_connection(self, sqlite_ledger, server, get, path):
+        assert failure_of(sqlite_ledger, lambda ctx: get(f"{server}/{path}", PATIENCE)).failure.kind == "connection"
 
-    def test_a_name_that_does_not_resolve(self, ledger, get, monkeypatch):
+    def test_a_name_that_does_not_resolve(self, sqlite_ledger, get, monkeypatch):
         def no_such_name(*_, **__):
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
         monkeypatch.setattr(socket, "getaddrinfo", no_such_name)
-        failure = failure_of(ledger, lambda ctx: get("http://gateway.invalid/", PATIENCE)).failure
+        failure = failure_of(sqlite_ledger, lambda ctx: get("http://gateway.invalid/", PATIENCE)).failure
         assert failure.kind == "connection" and "not known" in failure.message
 
     @pytest.mark.parametrize("path", ["silent", "stall"])
-    def test_a_timeout(self, ledger, server, get, path):
-        assert failure_of(ledger, lambda ctx: get(f"{server}/{path}", 0.1)).failure.kind == "timeout"
+    def test_a_timeout(self, sqlite_ledger, server, get, path):
+        assert failure_of(sqlite_ledger, lambda ctx: get(f"{server}/{path}", 0.1)).failure.kind == "timeout"
 
     @pytest.mark.parametrize(("status", "due_at"), [(429, minutes(2)), (503, minutes(2)), (404, None)])
-    def test_a_status_with_retry_after(self, ledger, server, get, status, due_at):
-        execution = failure_of(ledger, lambda ctx: get(f"{server}/{status}", PATIENCE))
+    def test_a_status_with_retry_after(self, sqlite_ledger, server, get, status, due_at):
+        execution = failure_of(sqlite_ledger, lambda ctx: get(f"{server}/{status}", PATIENCE))
         assert (execution.failure.kind, execution.failure.status, execution.next_rerun_at) == ("http", status, due_at)
 
 
@@ -142,13 +136,13 @@ class TestEachClient:
     ],
     ids=repr,
 )
-def test_other_errors(ledger, error, kind, status):
-    failure = failure_of(ledger, raising(error)).failure
+def test_other_errors(sqlite_ledger, error, kind, status):
+    failure = failure_of(sqlite_ledger, raising(error)).failure
     assert (failure.kind, failure.status) == (kind, status)
 
 
-def test_a_validation_error_is_a_data_error(ledger):
-    assert failure_of(ledger, lambda ctx: TypeAdapter(int).validate_python("many")).failure.kind == "data"
+def test_a_validation_error_is_a_data_error(sqlite_ledger):
+    assert failure_of(sqlite_ledger, lambda ctx: TypeAdapter(int).validate_python("many")).failure.kind == "data"
 
 
 def test_an_unknown_kind_gets_the_nearest_one():
@@ -156,13 +150,15 @@ def test_an_unknown_kind_gets_the_nearest_one():
         StepError("slow", kind="timeouts")
 
 
-def test_a_users_classifier_comes_first_and_a_broken_one_is_passed_over(ledger, caplog):
-    ledger.add_classifier(lambda error: 1 / 0)
-    ledger.add_classifier(lambda error: StepError(kind="rate_limit", retry_after=60) if "quota" in str(error) else None)
-    execution = failure_of(ledger, raising(ValueError("quota exceeded")))
+def test_a_users_classifier_comes_first_and_a_broken_one_is_passed_over(sqlite_ledger, caplog):
+    sqlite_ledger.add_classifier(lambda error: 1 / 0)
+    sqlite_ledger.add_classifier(
+        lambda error: StepError(kind="rate_limit", retry_after=60) if "quota" in str(error) else None
+    )
+    execution = failure_of(sqlite_ledger, raising(ValueError("quota exceeded")))
     assert (execution.failure.kind, execution.failure.type) == ("rate_limit", "ValueError")
     assert execution.next_rerun_at == minutes(1)
-    assert failure_of(ledger, raising(ValueError("other"))).failure.kind == "data"
+    assert failure_of(sqlite_ledger, raising(ValueError("other"))).failure.kind == "data"
     assert "was passed over" in caplog.text
 
 

@@ -320,6 +320,15 @@ class TestLostWorkers:
         assert kinds(ledger) == ["initial", "recovery"]
         assert stage.calls.count("fetch") == 1
 
+    def test_a_pending_recovery_that_a_new_policy_would_not_grant_is_called_off(self, url, ledger, clock):
+        stage = Stage(TWICE).before("fetch", lambda ctx: ledger.switch_off("orders"))
+        ledger.register(stage.flow)
+        ledger.start("orders", id="order-1")
+        lose_worker(url, ledger, clock, stage, "charge")
+        assert reasons(ledger) == ["worker_lost", "flow_switched_off"]
+        ledger.set_policy("orders", Policy(reruns=0, recovery={"as_error": "agent"}))
+        assert standing(ledger) == ("failed", "auto_disabled")
+
     def test_recoveries_are_bounded(self, url, ledger, clock):
         stage = failing(TWICE.replace(recovery={"limit": 1}))
         ledger.register(stage.flow)

@@ -209,6 +209,21 @@ class TestBackgroundSteps:
         pass_time(ledger, clock, "30m")
         assert stage.calls == ["fetch", "charge"]
 
+    def test_one_runs_again_for_a_consumer_that_a_route_led_back_to(self, ledger, clock):
+        flow = Flow("orders", policy=AGAIN)
+        flow.step(name="render", background=True)(lambda ctx: "page")
+
+        @flow.step(needs=["render"])
+        def notify(ctx):
+            if (ctx.visit, ctx.attempt) == (2, 1):
+                raise busy()
+            return ctx.outputs["render"]
+
+        flow.step(name="confirm")(lambda ctx: Goto("notify") if ctx.visit == 1 else None)
+        run(ledger, flow)
+        run_next_rerun(ledger, clock)
+        assert ledger.get("order-1").status == "succeeded"
+
     def test_one_sees_the_outputs_from_before_it_was_started(self, ledger):
         flow, overtaken = Flow("orders"), Gate()
         flow.step(name="first")(lambda ctx: 1)

@@ -15,7 +15,7 @@ from typing import NoReturn
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from rerun_ledger import Context, Flow, Goto, InvalidArgument, Ledger, StepError, UnstorableValue, presets
+from rerun_ledger import Context, Flow, Goto, InvalidArgument, StepError, UnstorableValue, presets
 from rerun_ledger.domain.values import MAX_DEPTH, MAX_PAYLOAD_BYTES
 from support.flows import START, Script, launch, run_next_rerun
 from support.scenes import Stage, busy, standing
@@ -86,19 +86,12 @@ def nested(depth):
     return functools.reduce(lambda inner, _: [inner], range(depth), 1)
 
 
-@pytest.fixture
-def one_ledger(sqlite_url, clock):
-    """For what happens before any database is involved."""
-    with Ledger(sqlite_url, clock=clock) as ledger:
-        yield ledger
-
-
 @pytest.mark.parametrize(
     "step",
     [price, price_later, functools.partial(price, factor=1), logged(price_later), Pricer(), Pricer().method],
     ids=["function", "async", "partial", "wrapped", "object", "method"],
 )
-def test_annotations_type_inputs_and_outputs_alike_on_a_first_run_and_a_rerun(one_ledger, clock, step):
+def test_annotations_type_inputs_and_outputs_alike_on_a_first_run_and_a_rerun(sqlite_ledger, clock, step):
     flow, seen = Flow("orders"), []
     flow.step(step)
 
@@ -107,14 +100,14 @@ def test_annotations_type_inputs_and_outputs_alike_on_a_first_run_and_a_rerun(on
         seen.append((ctx.input, *ctx.outputs.values()))
         raise busy()
 
-    one_ledger.register(flow)
-    one_ledger.start("orders", ORDER, id="order-1")
-    one_ledger.drain()
-    run_next_rerun(one_ledger, clock)
+    sqlite_ledger.register(flow)
+    sqlite_ledger.start("orders", ORDER, id="order-1")
+    sqlite_ledger.drain()
+    run_next_rerun(sqlite_ledger, clock)
     assert seen == [(ORDER, RECEIPT)] * 2
 
 
-def test_a_type_local_to_the_function_that_builds_the_flow_is_found(one_ledger):
+def test_a_type_local_to_the_function_that_builds_the_flow_is_found(sqlite_ledger):
     def build():
         @dataclass
         class Line:
@@ -129,29 +122,29 @@ def test_a_type_local_to_the_function_that_builds_the_flow_is_found(one_ledger):
         flow.step(name="total")(lambda ctx: sum(line.quantity for line in ctx.outputs["split"]))
         return flow
 
-    one_ledger.register(build())
-    id = one_ledger.start("orders", {"quantity": 2})
-    one_ledger.drain()
-    assert one_ledger.get(id).outputs["total"] == 6
+    sqlite_ledger.register(build())
+    id = sqlite_ledger.start("orders", {"quantity": 2})
+    sqlite_ledger.drain()
+    assert sqlite_ledger.get(id).outputs["total"] == 6
 
 
-def test_an_input_or_output_that_does_not_fit_its_type_is_a_data_failure_of_that_step(one_ledger):
+def test_an_input_or_output_that_does_not_fit_its_type_is_a_data_failure_of_that_step(sqlite_ledger):
     flow = Flow("orders")
 
     @flow.step
     def charge(ctx: Context[Order]) -> Receipt:
         return {"total": ctx.input.price}
 
-    one_ledger.register(flow)
-    ids = one_ledger.start_many("orders", [{"price": "cheap"}, ORDER])
-    one_ledger.drain()
+    sqlite_ledger.register(flow)
+    ids = sqlite_ledger.start_many("orders", [{"price": "cheap"}, ORDER])
+    sqlite_ledger.drain()
     for id, field in zip(ids, ["price", "by_day"], strict=True):
-        failure = one_ledger.get(id).failure
+        failure = sqlite_ledger.get(id).failure
         assert (failure.step, failure.kind) == ("charge", "data") and field in failure.message
 
 
 @pytest.mark.parametrize(("annotation", "message"), [("Missing", "cannot be resolved"), ("Pricer", "cannot be read")])
-def test_an_unusable_annotation_is_refused_on_registering(one_ledger, annotation, message):
+def test_an_unusable_annotation_is_refused_on_registering(sqlite_ledger, annotation, message):
     def charge(ctx):
         pass
 
@@ -159,10 +152,10 @@ def test_an_unusable_annotation_is_refused_on_registering(one_ledger, annotation
     flow = Flow("orders")
     flow.step(charge)
     with pytest.raises(InvalidArgument, match=message):
-        one_ledger.register(flow)
+        sqlite_ledger.register(flow)
 
 
-def test_each_step_gets_its_own_copy(one_ledger):
+def test_each_step_gets_its_own_copy(sqlite_ledger):
     seen = []
 
     def spoil(ctx):
@@ -170,7 +163,7 @@ def test_each_step_gets_its_own_copy(one_ledger):
         for value in (ctx.input, ctx.config, ctx.outputs["fetch"]):
             value.clear()
 
-    launch(one_ledger, Stage(config={"a": 1}).before("charge", spoil).before("notify", spoil), input={"b": (2,)})
+    launch(sqlite_ledger, Stage(config={"a": 1}).before("charge", spoil).before("notify", spoil), input={"b": (2,)})
     assert seen == [({"b": [2]}, {"a": 1}, {"by": "fetch"})] * 2
 
 
