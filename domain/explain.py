@@ -174,7 +174,7 @@ class _Speaker:
 
     def _cause(self, d: RerunNotScheduled) -> tuple[str, str]:
         happened, limit = self._happened, d.limit or 0
-        policy = "the flow's new policy" if d.called_off else "this policy"
+        policy = "the new policy" if d.called_off else "this policy"
         match d.reason:
             case Reason.NOT_RETRYABLE:
                 return f"{happened}, which {policy} does not rerun", _BY_HAND
@@ -229,8 +229,8 @@ class _Speaker:
 
     def held(self, d: RerunHeld) -> str:
         cause, until = self._hold(d)
-        spends = "" if d.kind in (AttemptKind.INITIAL, None) else ", and spends nothing meanwhile"
-        return f"{_HELD[d.kind]}, due at {self._time(d.due_at)}, is held: {cause}. It goes on {until}{spends}."
+        spends = "" if d.kind in (AttemptKind.INITIAL, None) else " No budget is spent meanwhile."
+        return f"{_HELD[d.kind]}, due at {self._time(d.due_at)}, is held: {cause}. It goes on {until}.{spends}"
 
     @staticmethod
     def _hold(d: RerunHeld) -> tuple[str, str]:
@@ -249,7 +249,8 @@ class _Speaker:
                 scope = (f'group "{d.group}"' if d.group else "the flow") + (f" with {d.share}" if d.share else "")
                 return f"{scope} is at its limit of {limit} running at once", "when a place is free"
             case Reason.BREAKER_OPEN:
-                return "a run of failures opened the flow's outage breaker", "as a probe, or in turn after a success"
+                cause = "a run of failures opened the flow's outage breaker"
+                return cause, "as a probe, or at the release pace once an execution has succeeded"
         return "no running worker has the code for its steps", "when a worker with that code starts"
 
     def refusal(self, d: ManualRerunRefused) -> str:

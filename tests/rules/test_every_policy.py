@@ -186,7 +186,7 @@ class TestSwitchingOffAndDeleting:
         assert standing(ledger) == ("scheduled", "flow_switched_off")
         assert said(ledger) == (
             "The rerun, due at 13:10 UTC, is held: the flow is switched off. It goes on when the flow is "
-            "switched on, and spends nothing meanwhile."
+            "switched on. No budget is spent meanwhile."
         )
         ledger.switch_on("orders")
         ledger.drain()
