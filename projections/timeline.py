@@ -116,7 +116,7 @@ def _describe_attempt(event: e.AttemptEvent) -> str:
     match event:
         case e.AttemptStarted():
             reuses = f", reusing {plural(event.reuses, 'recorded result')}" if event.reuses else ""
-            return f"({event.kind}) started on version {event.flow_version} of the flow{reuses}"
+            return f"({event.kind}) started on version {event.flow_version}{reuses}"
         case e.AttemptHandedBack():
             return f'was handed back at step "{event.step}", for a worker to go on with; nothing is spent'
         case e.AttemptLost():

@@ -1,7 +1,7 @@
 """The arithmetic of waits: the default and fixed presets, caps, jitter and Retry-After."""
 
 import time
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
@@ -94,7 +94,10 @@ def test_due_instants_do_not_depend_on_the_machines_time_zone(ledger, clock, mon
         ("0.503", 10, "asked for 0.503 seconds, which this wait already meets"),
         ("90000", 86400, "asked for 25 hours, which is capped"),
         ("9999999999", 86400, "asked for more than ten years, which is capped"),
-        *((odd, 10, "it was not a usable time") for odd in ("-1", "soon", "", "nan", "1e999", datetime.max)),
+        *(
+            (odd, 10, "it was not a usable time")
+            for odd in ("-1", "soon", "", "nan", "1e999", minutes(3).replace(tzinfo=None))
+        ),
     ],
 )
 def test_retry_after_is_used_capped_or_ignored_and_the_decision_says_which(sqlite_url, clock, asked, seconds, says):
