@@ -274,3 +274,9 @@ def test_a_schedule_gives_gaps_and_totals_whichever_the_waits_count_from():
 
     assert minutes(presets.zoho()) == [(5, 5), (5, 10), (20, 30)]
     assert minutes(presets.pabbly(5)) == [(10, 10), (60, 70), (180, 250)]
+
+
+def test_the_reference_has_every_option():
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "policy.md").read_text()
+    sections = [SCHEMA.schema, *SCHEMA.schema["$defs"].values()]
+    assert [name for section in sections for name in section.get("properties", ()) if f"`{name}`" not in page] == []
