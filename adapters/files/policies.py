@@ -7,7 +7,6 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-import tomli_w
 from pydantic import BaseModel
 
 from ...domain.errors import InvalidArgument, nearest
@@ -61,6 +60,8 @@ def parse_policy(text: str, format: Literal["toml", "json"] = "toml") -> Policy:
 
 def policy_to_toml(policy: Policy, preset: str | None = None) -> str:
     """A file that loads as this policy: the options that differ from `preset`, or from the defaults."""
+    import tomli_w
+
     options = policy.model_dump(mode="json")
     if preset is not None:
         return tomli_w.dumps({"preset": preset} | _changes(preset_from(preset).model_dump(mode="json"), options))

@@ -174,3 +174,23 @@ def test_migrate_adds_a_ledger_beside_a_hosts_tables(cli):
         host.executescript("CREATE TABLE customers (name); INSERT INTO customers VALUES ('acme')")
         assert "Created" in cli("migrate", "--db", "host.db").out
         assert host.execute("SELECT name FROM customers").fetchall() == [("acme",)]
+
+
+@pytest.mark.parametrize(
+    "odd", ["", " ", "\udcff", "a\nb", "9" * 30, "²", "nan", "-1", "0001-01-01", "9999-12-31T23:59-12:00", "x" * 5000, "."],
+    ids=range(12),
+)
+def test_no_value_of_an_option_gets_a_traceback(shop, capsys, odd):
+    for command in (
+        *(f"list --{name}=?" for name in ("flow", "status", "step", "error", "label", "since", "after", "zone", "db")),
+        *(f"rerun failed --dry-run --{name}=?" for name in ("note", "by", "per-second", "until")),
+        *(f"{name} -- ?" for name in ("why", "cancel", "flow show", "flow off", "policy show", "start orders")),
+        *(f"start orders --{name}=?" for name in ("id", "batch", "by")),
+        "show busy --zone Asia/Tokyo --at=?",
+        "due --at=?",
+        "due --until=?",
+        "why busy --export=?",
+        "policy show fixed:?,?",
+    ):
+        code = main([word.replace("?", odd) for word in command.split()])
+        assert code == 0 or any(capsys.readouterr()), command
