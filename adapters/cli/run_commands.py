@@ -101,7 +101,7 @@ def start(
         value = _parse_input(input)
         with open_for_writing() as ledger:
             started = ledger.start(flow, value, id, labels, by=by)
-        return print_json({"id": started}) if shared.json else say(started)
+        return print_json({"id": started}) if shared.json else print(started)
     with nullcontext(sys.stdin.buffer) if batch == "-" else open(batch, "rb") as file:
         inputs, ids = read_batch(file, "Standard input" if batch == "-" else batch, id_field)
     with open_for_writing() as ledger:

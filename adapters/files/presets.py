@@ -62,7 +62,7 @@ def _call(name: object, in_order: list[Any], named: dict[str, Any]) -> Policy:
     for key, value in arguments.items():
         if timedelta in get_args(signature.parameters[key].annotation):
             try:
-                arguments[key] = parse_duration("0s" if value == 0 else value)
+                arguments[key] = parse_duration(value)
             except InvalidArgument as error:
                 raise InvalidArgument(f"The preset {name}: {key}: {error}.") from None
     try:

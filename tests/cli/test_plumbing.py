@@ -177,7 +177,8 @@ def test_migrate_adds_a_ledger_beside_a_hosts_tables(cli):
 
 
 @pytest.mark.parametrize(
-    "odd", ["", " ", "\udcff", "a\nb", "9" * 30, "²", "nan", "-1", "0001-01-01", "9999-12-31T23:59-12:00", "x" * 5000, "."],
+    "odd",
+    ["", " ", "\udcff", "a\nb", "9" * 30, "²", "nan", "-1", "0001-01-01", "9999-12-31T23:59-12:00", "x" * 5000, "."],
     ids=range(12),
 )
 def test_no_value_of_an_option_gets_a_traceback(shop, capsys, odd):
@@ -193,4 +194,5 @@ def test_no_value_of_an_option_gets_a_traceback(shop, capsys, odd):
         "policy show fixed:?,?",
     ):
         code = main([word.replace("?", odd) for word in command.split()])
-        assert code == 0 or any(capsys.readouterr()), command
+        assert any(capsys.readouterr()), command
+        assert code in (0, 1, 2, 3, 4), command

@@ -12,7 +12,7 @@ from rich.text import Text
 from ....domain.errors import LedgerError
 from ...ledger import Ledger
 from ..options import shared
-from ..output import heading, print_json, say, show, table, text
+from ..output import console, heading, print_json, say, show, table, text
 from ..words import EVENT_STYLES, status_text
 from .story import CALLED_OFF, FLOW, PENDING, REFUSED, RESCUED, TRIGGER, play
 
@@ -74,8 +74,9 @@ def _suggest(path: Path) -> None:
         f"why {CALLED_OFF}",
         f"show {PENDING}",
         "due",
-        "rerun --status failed --dry-run",
+        "rerun --all --dry-run",
         f"flow show {FLOW}",
         "verify",
     ):
-        say(text(f"   {program} --db {shlex.quote(str(path))} ", "dim"), command)
+        line = Text.assemble(text(f"   {program} --db {shlex.quote(str(path))} ", "dim"), command)
+        console().print(line, soft_wrap=True)  # A line break would be copied with it.
