@@ -198,7 +198,9 @@ class Referee:
 
     def _see_decision(self, book: Book, event: e.Decision, at: datetime) -> None:
         sentence = explain(event, at)
-        has_gap = '"None"' in sentence or re.search(r"\bNone\b", _QUOTED.sub("", sentence))
+        has_gap = (event.step is None and 'step "None"' in sentence) or re.search(
+            r"\bNone\b", _QUOTED.sub("", sentence)
+        )
         require(sentence.endswith(".") and not has_gap, "A decision has no whole sentence.")
         require(event.flow_version == len(book.flow.versions), "A decision names another version than applied.")
         if isinstance(event, e.RerunHeld):

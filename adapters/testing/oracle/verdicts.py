@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from math import log10
 from typing import Any, NamedTuple
 
 from ....domain import events as e
@@ -60,9 +61,8 @@ def owed(book: Book, flows: Mapping[str, FlowBook], now: datetime, draw: float =
 
 def wait_before(policy: Policy, rerun: int) -> timedelta:
     listed, cap = policy.waits[:rerun], MAX_DURATION if policy.max_wait is None else policy.max_wait
-    growth = 1.0
-    for _ in range(rerun - len(listed)):
-        growth = min(growth * policy.backoff, 1e30)
+    unlisted = rerun - len(listed)
+    growth = policy.backoff**unlisted if unlisted * log10(policy.backoff) < 30 else 1e30
     return cap if listed[-1].total_seconds() * growth >= cap.total_seconds() else listed[-1] * growth
 
 
