@@ -13,6 +13,9 @@ from .work import Work
 
 _FOR_WORKERS = (Action.RUN, Action.LIST_ITEMS, Action.JOIN)
 
+_started, _step_succeeded = e.shared(e.AttemptStarted), e.shared(e.StepSucceeded)
+_step_failed, _succeeded = e.shared(e.StepFailed), e.shared(e.ExecutionSucceeded)
+
 
 def is_ready(work: Work, execution: ExecutionState, flow: FlowState) -> bool:
     """Checks the flow once more, so that nothing slips past an edit, and says whether work is due."""
@@ -32,13 +35,8 @@ def claim(work: Work, execution: ExecutionState, flow: FlowState) -> Move | None
         reuses = execution.progress.reusable(pending.grant.restart, pending.kind is AttemptKind.RECOVERY)
         if pending.kind is AttemptKind.AUTO:
             breaker.note_rerun(work, flow, pending)
-    started = e.AttemptStarted(
-        attempt=len(execution.attempts) + 1,
-        kind=pending.kind,
-        flow_version=flow.current.number,
-        reuses=reuses,
-        group=flow.policy.concurrency.group,
-    )
+    attempt, group = len(execution.attempts) + 1, flow.policy.concurrency.group
+    started = _started(attempt=attempt, kind=pending.kind, flow_version=flow.current.number, reuses=reuses, group=group)
     work.record(execution, started)
     return _advance(work, execution, flow)
 
@@ -113,12 +111,9 @@ def _advance(work: Work, execution: ExecutionState, flow: FlowState) -> Move | N
         work.record(execution, e.AttemptStopped(attempt=attempt, ending=Ending.PASSED_OVER, step=passed_over.step))
         _conclude(work, execution, flow)
     else:
-        work.record(execution, _SUCCEEDED)
+        work.record(execution, _succeeded())
         breaker.note_success(work, flow, execution)
     return None
-
-
-_SUCCEEDED = e.ExecutionSucceeded.model_construct()
 
 
 def _conclude(work: Work, execution: ExecutionState, flow: FlowState) -> None:
@@ -131,7 +126,7 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
     if isinstance(outcome, Succeeded) and outcome.goto is not None:
         outcome = _misrouted(walk_of(execution, flow), move, outcome.goto) or outcome
     if isinstance(outcome, Succeeded):
-        succeeded = e.StepSucceeded(
+        succeeded = _step_succeeded(
             attempt=attempt,
             step=step.name,
             visit=visit,
@@ -147,7 +142,7 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
             number, rule = match
             retried = execution.spent.rules.get((step.name, number), 0)
             passed_over = rule.then == "continue" and retried >= rule.retries
-        failed = e.StepFailed(
+        failed = _step_failed(
             attempt=attempt,
             step=step.name,
             visit=visit,

@@ -4,8 +4,10 @@ Names and fields are the stored format. A field that is None is not stored, so e
 defaults to None. What users' data an event has travels as its envelope's one erasable payload.
 """
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import ClassVar, Literal, NamedTuple
+from functools import lru_cache, partial
+from typing import ClassVar, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
@@ -15,8 +17,18 @@ from .vocabulary import AttemptKind, Edit, Ending, ErrorKind, Reason, Restart, S
 
 
 class Event(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     schema_version: ClassVar[int] = 1
+
+
+Fields = ParamSpec("Fields")
+E = TypeVar("E", bound=Event)
+
+
+def shared(kind: Callable[Fields, E]) -> Callable[Fields, E]:
+    """Makes events as `kind` does, but each only once: executions of one flow record the very same ones."""
+    # Given the class itself, lru_cache would copy all of its attributes.
+    return cast(Callable[Fields, E], lru_cache(maxsize=1024)(partial(kind)))
 
 
 class Recorded(NamedTuple):

@@ -14,6 +14,8 @@ from .vocabulary import AttemptKind, Ending, ErrorKind, Reason, Restart, Status
 if TYPE_CHECKING:
     from .walk import Walk
 
+_NONE: frozenset[Visit] = frozenset()
+
 
 @dataclass(slots=True)
 class Attempt:
@@ -99,6 +101,7 @@ class ExecutionState(Aggregate):
     group: str | None = None
     passed_over: Failure | None = None  # The first failure that this attempt continued past.
     delay: Visit | None = None
+    joined: frozenset[Visit] = _NONE  # Background steps that succeeded under this claim.
     losses_in_a_row = 0
     switched_flow_off = False
     handler_execution: str | None = None
@@ -112,7 +115,6 @@ class ExecutionState(Aggregate):
         self.progress = Progress()
         self.spent = Spent()
         self.left_out: dict[Visit, bool] = {}  # This attempt's steps without a result; True if by a failure.
-        self.joined: set[Visit] = set()  # Background steps that succeeded under this claim.
         self.broken_claims: dict[int, int] = {}  # Claim to attempt, where a late report may still come.
         self.answers: dict[str, e.Decision] = {}  # To manual requests, by command id.
 
@@ -135,7 +137,7 @@ class ExecutionState(Aggregate):
 
     def _claimed(self, recorded: e.Recorded) -> None:
         self.claim, self.walk, self.decision = recorded.originator_version, None, None
-        self.joined.clear()
+        self.joined = _NONE
         self._become(Status.RUNNING, recorded.at)
 
     # Its life
@@ -228,7 +230,7 @@ class ExecutionState(Aggregate):
         self.progress.results[visit] = Result(recorded.payload, event.goto, event.checkpoint)
         if event.background:
             self.progress.results[visit] = Result(None, is_background=True)
-            self.joined.add(visit)
+            self.joined |= {visit}
 
     @folds(e.StepFailed)
     def _step_failed(self, event: e.StepFailed, recorded: e.Recorded) -> None:

@@ -14,7 +14,7 @@ Name = Annotated[str, AfterValidator(lambda value: checked_name(value, "a name")
 class Section(BaseModel):
     """A group of options. Users construct these directly, so a mistake raises `InvalidArgument`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -3,6 +3,7 @@
 import re
 import reprlib
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from typing import Annotated
 
 import durationpy
@@ -89,6 +90,7 @@ def as_utc(moment: datetime) -> datetime:
         raise InvalidArgument(f"{moment} is outside the years 1 to 9999 in UTC.") from None
 
 
+@lru_cache(maxsize=64)  # A batch converts the same few moments for each of its rows.
 def to_micros(moment: datetime) -> int:
     return (moment - EPOCH) // _MICROSECOND
 

@@ -37,9 +37,16 @@ class Walk:
         self.background: dict[str, int] = {}  # Background steps to have under way, with their visits.
         self.visits: dict[str, int] = {}
         self._place = 0
+        self._move: Move | None = None
+        self._move_is_for = 0  # The execution's version.
 
     def next_move(self, execution: ExecutionState) -> Move | None:
         """None once the end is reached."""
+        if self._move_is_for != execution.version:
+            self._move, self._move_is_for = self._walk_on(execution), execution.version
+        return self._move
+
+    def _walk_on(self, execution: ExecutionState) -> Move | None:
         steps, results = self.definition.steps, execution.progress.results
         while self._place < len(steps):
             step = steps[self._place]

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from functools import partial
 from typing import Any, NamedTuple
 
 from ..domain import attempts
@@ -54,8 +53,8 @@ class Ticker:
         runner.gather()
         turns = runner.turns
         stopping |= runner.interrupt is not None
-        reports = [Job(partial(_record_turn, run.assignment, outcome, stopping), me) for run, outcome in turns]
-        look: Job[Any] = Job(_claim_nothing if stopping else partial(self._look, reports, capacity, check_rest), me)
+        reports = [Job(_record_turn, me, run.assignment, outcome, stopping) for run, outcome in turns]
+        look: Job[Any] = Job(_claim_nothing, me) if stopping else Job(self._look, me, reports, capacity, check_rest)
         self._writer.run([*reports, look])
         runner.turns, moves = [], []
         for turn, job in zip(turns, reports, strict=True):
@@ -92,7 +91,7 @@ class Ticker:
         self._writer.submit(command, self._presence.id)
 
     def _look(
-        self, reports: list[Job[Assignment | None]], capacity: int, check_rest: bool, batch: Batch
+        self, batch: Batch, reports: list[Job[Assignment | None]], capacity: int, check_rest: bool
     ) -> tuple[Claims, int | None]:
         runner, presence, clock = self._runner, self._presence, time.monotonic()
         ended = [run for (run, _), job in zip(runner.turns, reports, strict=True) if job.error or not job.value]
@@ -133,7 +132,7 @@ def _claim_nothing(batch: Batch) -> tuple[Claims, None]:
     return Claims(), None
 
 
-def _record_turn(assignment: Assignment, outcome: Outcome | None, stopping: bool, batch: Batch) -> Assignment | None:
+def _record_turn(batch: Batch, assignment: Assignment, outcome: Outcome | None, stopping: bool) -> Assignment | None:
     execution, flow = batch.execution(assignment.execution_id), batch.flow(assignment.flow)
     if outcome is not None:
         move = assignment.move

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from ..domain.errors import ConnectionLost, InvalidArgument, NotAllowed
 from .batch import Batch
@@ -16,6 +16,7 @@ from .memory import Memory
 from .store import Head, Store
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 MAX_BATCH_PAYLOAD_BYTES = 16 * 1024 * 1024
 """Higher holds the lock longer; lower spends more syncs on large payloads. One command may pass it."""
@@ -27,11 +28,12 @@ RECONNECT_SECONDS = 10.0
 class Job(Generic[T]):
     """A command may run more than once, so it must change nothing but its batch."""
 
-    __slots__ = ("by", "command", "done", "error", "value")
+    __slots__ = ("arguments", "by", "command", "done", "error", "value")
     value: T
 
-    def __init__(self, command: Callable[[Batch], T], by: str) -> None:
-        self.command, self.by, self.done = command, by, False
+    def __init__(self, command: Callable[[Batch, *Arguments], T], by: str, *arguments: *Arguments) -> None:
+        self.command: Callable[..., T] = command
+        self.by, self.arguments, self.done = by, arguments, False
         self.error: Exception | None = None
 
     def result(self) -> T:
@@ -129,7 +131,7 @@ class Writer:
                 continue
             position, batch.by = batch.position, job.by
             try:
-                job.value, job.error = job.command(batch), None
+                job.value, job.error = job.command(batch, *job.arguments), None
             except self._store.failures:
                 raise
             except Exception as error:

@@ -1,7 +1,7 @@
 """Events to rows and back: fixed names from a closed table, orjson, and payloads sealed outside the hash."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -40,7 +40,7 @@ class LedgerMapper(Mapper[str]):
         super().__init__(OrjsonTranscoder())
 
     def to_stored_event(self, domain_event: Any) -> LogRow:
-        stream, version, name, state, payload = self.seal([domain_event])[0]
+        [(stream, version, name, state, payload)] = self.seal([domain_event])
         return LogRow(stream, version, name, state, domain_event.position, payload=payload)
 
     def to_domain_event(self, stored_event: StoredEvent) -> Any:
@@ -48,19 +48,18 @@ class LedgerMapper(Mapper[str]):
         assert isinstance(row, LogRow)
         return self.unseal(row.id, str(row.originator_id), row.originator_version, row.topic, row.state, row.payload)
 
-    def seal(self, records: Sequence[Recorded]) -> list[Sealed]:
-        encode, salts, used = self.transcoder.encode, os.urandom(SALT_BYTES * len(records)), 0
-        sealed = []
+    def seal(self, records: Sequence[Recorded]) -> Iterator[Sealed]:
+        salts, used = os.urandom(SALT_BYTES * len(records)), 0
+        states: dict[tuple[int, datetime, str], bytes] = {}  # Most of a batch's events are shared.
         for stream, version, _, at, by, event, payload in records:
-            state = {"v": event.schema_version, "at": at, "by": by}
-            for name, value in event.__dict__.items():
-                if value is not None:
-                    state[name] = value
+            state = states.get(key := (id(event), at, by))
+            if state is None:
+                fields = {name: value for name, value in event.__dict__.items() if value is not None}
+                state = states[key] = self.transcoder.encode({"v": event.schema_version, "at": at, "by": by, **fields})
             if payload is not None:
                 payload = salts[used : (used := used + SALT_BYTES)] + payload
-                state["payload"] = payload_digest(payload)
-            sealed.append((stream, version, type(event).__name__, encode(state), payload))
-        return sealed
+                state = b'%b,"payload":"%b"}' % (state[:-1], payload_digest(payload).encode())
+            yield stream, version, type(event).__name__, state, payload
 
     def unseal(
         self, position: int, stream: str, version: int, name: str, state: bytes, payload: bytes | None
