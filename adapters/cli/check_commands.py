@@ -14,7 +14,7 @@ commands = typer.Typer()
 @commands.command()
 def check(
     policy: Annotated[
-        str, typer.Argument(metavar="FILE|PRESET", help='A policy file, or a preset such as "zoho" or "pabbly:3".')
+        str, typer.Argument(metavar="FILE|PRESET", help="A policy file, or a preset such as default or fixed:3,10m.")
     ],
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same runs.")] = 0,
     runs: Annotated[int | None, typer.Option(min=1, help="How many histories to try; 200 if not given.")] = None,
