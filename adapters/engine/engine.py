@@ -22,7 +22,7 @@ from ...scheduler.claims import Claimant
 from ...scheduler.classify import failure_of
 from ...scheduler.codebook import STEP_TYPES, signature_of
 from ...scheduler.store import Holding
-from ...scheduler.tasks import Hooks
+from ...scheduler.tasks import MAX_LOOP_ITEMS, Hooks
 from .jobs import Job, Token
 
 T = TypeVar("T")
@@ -165,6 +165,10 @@ class Engine:
             return Filtered()
         if token.lists_items and (goto is not None or not isinstance(output, list | tuple)):
             raise InvalidArgument(f"Step {token.ticket.step!r} is a loop. Report the list of its items as the output.")
+        if token.lists_items and len(output) > MAX_LOOP_ITEMS:
+            return failure_of(
+                ValueError(f"A loop has at most {MAX_LOOP_ITEMS:,} items. Split the work among executions.")
+            )
         try:
             if token.lists_items:
                 return Listed(encode(output, "items"), len(output))

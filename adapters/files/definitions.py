@@ -83,6 +83,8 @@ def _add_step(flow: Flow, step: dict[str, Any]) -> None:
         spec = _StepData.model_validate(step)
     except ValidationError as error:
         raise InvalidArgument(describe(error)) from None
+    if spec.loops or spec.filtered:
+        raise InvalidArgument("loops and filters are code, which a saved flow cannot have. Do that in the step type.")
     options = spec.model_dump(exclude_defaults=True, exclude={"name", "uses", "delay"})
     if spec.uses is not None and spec.delay is None:
         flow.use(spec.uses, name=spec.name, **options)

@@ -5,14 +5,17 @@ import sys
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from queue import Queue
 
 import pytest
 from celery import Celery
 from redis import Redis
 
-from rerun_ledger import Flow, Goto, InvalidArgument, Ledger
+from rerun_ledger import Flow, Goto, InvalidArgument, Ledger, StoreUnavailable
 from rerun_ledger.adapters.celery import dispatcher
 from rerun_ledger.celery import CeleryEngine
+from rerun_ledger.domain import attempts
+from support import servers
 from support.flows import Script, reasons
 from support.servers import eventually
 
@@ -141,6 +144,50 @@ def test_hints_match_the_work_are_bounded_and_are_sent_again_when_lost(ledger, e
         broker.flushdb()
         assert hints() == 0
     assert {each.status for each in ledger.list()} == {"queued"}
+
+
+@on_sqlite
+def test_hints_go_on_after_the_broker_restarts(ledger, queue, caplog, monkeypatch, redis):
+    monkeypatch.setattr(dispatcher, "_PAUSE_AFTER_ERROR_SECONDS", 0.01)
+    ledger.register(Script().flow)
+    ledger.start("orders")
+    server = servers.Redis()
+    with Celery(broker=server.url, set_as_current=False) as app, CeleryEngine(ledger, app, queue=queue).dispatcher():
+        for _ in range(2):
+            caplog.clear()
+            eventually(lambda: "Could not send hints" in caplog.text)
+            with server, Redis.from_url(server.url) as broker:
+                assert eventually(lambda broker=broker: broker.llen(queue)) == 1
+
+
+def test_a_task_keeps_a_steps_result_through_an_outage(ledger, engine, monkeypatch):
+    flow, calls, write = Flow("orders"), [], ledger._write
+
+    def fail_once(*_):
+        monkeypatch.setattr(ledger, "_write", write)
+        raise StoreUnavailable("no answer")
+
+    flow.step(name="charge")(lambda ctx: calls.append(1) or monkeypatch.setattr(ledger, "_write", fail_once))
+    ledger.register(flow)
+    id = ledger.start("orders")
+    engine.task()
+    assert (ledger.get(id).status, calls) == ("succeeded", [1])
+
+
+def test_a_task_whose_claim_was_recovered_elsewhere_tells_its_step_to_stop(url, clock, redis):
+    flow, told = Flow("orders"), Queue()
+    with Ledger(url, clock=clock, lease=0.3) as ledger, Celery(broker=redis.url, set_as_current=False) as app:
+
+        @flow.step
+        def charge(ctx):
+            ledger.pause()
+            ledger._write(lambda batch: attempts.lose(batch, batch.execution("order-1"), batch.flow("orders")), "test")
+            told.put(ctx.sleep(60))
+
+        ledger.register(flow)
+        ledger.start("orders", id="order-1")
+        assert CeleryEngine(ledger, app).task() == 1
+        assert told.get(timeout=60) and ledger.get("order-1").outputs == {}
 
 
 def test_a_duplicate_hint_runs_nothing_twice(ledger, engine):

@@ -4,7 +4,17 @@ from datetime import timedelta
 
 import pytest
 
-from rerun_ledger import ErrorRule, Flow, InvalidArgument, Ledger, Policy, StepError, UnknownFlow, presets
+from rerun_ledger import (
+    ErrorRule,
+    Flow,
+    InvalidArgument,
+    Ledger,
+    Policy,
+    StepError,
+    UnknownFlow,
+    flow_from_dict,
+    presets,
+)
 from rerun_ledger.domain.policy import Concurrency
 from support.flows import START, Script, events, reasons
 
@@ -156,8 +166,14 @@ def test_a_cancelled_execution_gives_no_next_job(ledger, engine, job):
     assert ledger.get("order-1").status == "cancelled"
 
 
-def test_an_engine_lists_a_loops_items_and_is_given_each(ledger, engine):
-    save(ledger, loops=True)
+@pytest.fixture
+def looping(ledger):
+    ledger.register(Script(steps=["fetch", "notify"], options={"fetch": {"for_each": lambda ctx: []}}).flow)
+    return ledger.engine("go", flows=["orders"])
+
+
+def test_an_engine_lists_a_loops_items_and_is_given_each(ledger, looping):
+    engine = looping
     ledger.start("orders", id="order-1")
     [job] = engine.claim()
     with pytest.raises(InvalidArgument, match="list of its items"):
@@ -168,6 +184,30 @@ def test_an_engine_lists_a_loops_items_and_is_given_each(ledger, engine):
     second = engine.report(first.token, 1)
     assert (job.lists_items, first.lists_items, first.item, second.item) == (True, False, "a", "b")
     assert engine.report(second.token, 2).outputs == {"fetch": [1, 2]}
+
+
+def test_a_loop_past_the_limit_is_a_data_failure(ledger, looping):
+    ledger.start("orders", id="order-1")
+    assert looping.report(looping.claim()[0].token, [0] * 1_000_001) is None
+    assert ledger.get("order-1").failure.kind == "data"
+
+
+def test_claiming_fires_schedules_and_wakes_delays(ledger, clock, engine):
+    steps = [{"name": "pause", "delay": "1m"}, {"uses": "http"}]
+    ledger.save_flow(flow_from_dict({"name": "hourly", "schedule": {"every": "1h"}, "steps": steps}), 0)
+    clock.advance("1h")
+    assert engine.claim() == []
+    clock.advance("1m")
+    assert [job.execution_id for job in engine.claim(5)] == ["hourly@2027-01-04T14:00:00Z"]
+
+
+def test_an_engines_sweep_leaves_the_worker_in_its_process_alone(ledger, clock, engine):
+    flow = Flow("coded")
+    flow.step(name="ask")(lambda ctx: engine.claim())
+    ledger.register(flow)
+    ledger.start("coded", id="order-1")
+    ledger.drain()
+    assert events(ledger) == ["ExecutionStarted", "AttemptStarted", "StepSucceeded", "ExecutionSucceeded"]
 
 
 def test_an_engine_can_skip_and_route(engine, job):

@@ -142,6 +142,7 @@ def test_a_saved_step_rule_and_preset_apply(ledger):
         ({"steps": [{"uses": ["a"]}]}, "valid string"),
         ({"steps": [{"uses": "a", "params": {"n": float("nan")}}]}, r"steps\[0\].params.n is nan"),
         ({"steps": [{"uses": "a"}] * 10_001}, "limit is 10,000"),
+        ({"steps": [{"uses": "a", "loops": True}]}, "loops and filters are code"),
         ({"policy": "zohoo"}, "zoho"),
         ({"policy": {"rerun": 3}}, "Did you mean 'reruns'"),
         ({"schedule": {"cron": "often"}}, "not a cron expression"),

@@ -1,14 +1,16 @@
 import queue
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+import psycopg
 import pytest
 
 from rerun_ledger import InvalidArgument, Ledger, Policy, StepError, presets
 from rerun_ledger.adapters.following import alerts, follower
 from support.flows import Script, launch, run_next_rerun
-from support.servers import Postgres, eventually
+from support.servers import eventually
 
 
 def failing(policy=None):
@@ -136,10 +138,13 @@ def test_a_callback_that_raises_is_tried_again_before_later_alerts(ledger, caplo
 
 
 def test_alerts_outlive_an_outage_of_the_database(postgres, caplog):
-    heard = queue.Queue()
-    with Postgres() as server, Ledger(server.url) as ledger, ledger.on_alert(heard.put):
-        server.stop()
-        eventually(lambda: "Alerts wait" in caplog.text)
-        server.start()
-        launch(ledger, failing())
-        assert heard.get(timeout=60).execution_id == "order-1"
+    heard, name = queue.Queue(), f"alerts_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres.url, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        with Ledger(f"{postgres.url.rpartition('/')[0]}/{name}") as ledger, ledger.on_alert(heard.put):
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name])
+            eventually(lambda: "Alerts wait" in caplog.text)
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+            launch(ledger, failing())
+            assert heard.get(timeout=60).execution_id == "order-1"
