@@ -1,5 +1,7 @@
 """What a claim gives a worker: an attempt, and one move of it at a time."""
 
+import time
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -7,6 +9,17 @@ from ..domain.attempts import walk_of
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState, FlowVersion
 from ..domain.walk import Move, Walk
+
+
+@dataclass
+class Term:
+    """An unbroken stretch of a process's lease, by its monotonic clock."""
+
+    ends_at: float = 0
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self.ends_at
 
 
 class Assignment(NamedTuple):

@@ -10,7 +10,7 @@ import orjson
 from ..domain.errors import nearest
 from ..domain.values import decode
 from ..domain.walk import Move
-from .assignments import Assignment, idempotency_key
+from .assignments import Assignment, Term, idempotency_key
 from .codebook import Codebook
 from .flows import StepCode
 
@@ -21,9 +21,10 @@ _UNREAD: Any = object()
 class Run:
     """An attempt while this process holds it."""
 
-    __slots__ = ("assignment", "codebook", "in_memory", "items", "ledger_id")
+    __slots__ = ("assignment", "codebook", "in_memory", "items", "ledger_id", "term")
 
-    def __init__(self, assignment: Assignment, codebook: Codebook, ledger_id: str) -> None:
+    def __init__(self, assignment: Assignment, codebook: Codebook, ledger_id: str, term: Term | None) -> None:
+        self.term = term  # The one it was claimed in.
         self.assignment, self.codebook, self.ledger_id = assignment, codebook, ledger_id
         self.in_memory: dict[str, Any] = {}  # Background steps' results.
         self.items: tuple[bytes | None, list[Any]] = None, []  # The present loop's, parsed once.

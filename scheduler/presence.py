@@ -16,6 +16,7 @@ from ..domain import flow_requests
 from ..domain.definition import Definition, StepSpec
 from ..domain.errors import LedgerError
 from ..domain.times import EPOCH, to_micros
+from .assignments import Term
 from .batch import Batch
 from .codebook import STEP_TYPES, Codebook, Registration, covers, holding
 from .flows import StepCode
@@ -31,6 +32,7 @@ class Presence:
         self.working = False
         self.lease = lease
         self._writer, self._codebook = writer, codebook
+        self.term = Term()
         self._beats = 0
         self._jump_to = self._renewed_at = EPOCH
         self._last_beat = time.monotonic()
@@ -67,6 +69,9 @@ class Presence:
             return
         self._beats += 1
         self._renewed_at = batch.now
+        if self.term.is_over:
+            self.term = Term()
+        self.term.ends_at = time.monotonic() + self.lease.total_seconds()
         expires_at = to_micros(max(batch.now, self._jump_to) + self.lease)
         place, lease = f"{socket.gethostname()}:{os.getpid()}", to_micros(EPOCH + self.lease)
         if not batch.transaction.roster.renew(WorkerRow(self.id, place, self.working, expires_at, lease, self._beats)):
@@ -74,7 +79,7 @@ class Presence:
 
     def is_stale(self, now: datetime) -> bool:
         """A claim must not be made under a lease that is about to run out."""
-        return now - self._renewed_at > self.lease / 2
+        return now - self._renewed_at > self.lease / 2 or self.term.is_over
 
     def before_jump(self, to: datetime) -> None:
         self._jump_to = to

@@ -11,7 +11,7 @@ from ..domain.outcomes import Failed, Outcome, error_detail
 from ..domain.times import spoken_duration
 from ..domain.vocabulary import ErrorKind
 from ..domain.walk import Action, Move
-from .assignments import Assignment
+from .assignments import Assignment, Term
 from .clock import Clock
 from .codebook import Codebook
 from .context import Run
@@ -59,7 +59,7 @@ class Runner:
         soonest = min((task.deadline[0] for task in self._timed if task.deadline), default=float("inf"))
         return soonest - time.monotonic()
 
-    def carry_on(self, moves: Iterable[tuple[Run | None, Assignment | None]]) -> None:
+    def carry_on(self, moves: Iterable[tuple[Run | None, Assignment | None]], term: Term | None = None) -> None:
         """Starts each run's next move; a run without one is over, and a move without one is a new claim."""
         fresh: list[Task] = []
         for run, assignment in moves:
@@ -70,7 +70,7 @@ class Runner:
             if run is None:
                 if fenced_off := self.runs.get(assignment.execution_id):
                     self._end(fenced_off)
-                run = self.runs[assignment.execution_id] = Run(assignment, self._codebook, self._ledger_id)
+                run = self.runs[assignment.execution_id] = Run(assignment, self._codebook, self._ledger_id, term)
                 if assignment.runs_apart:
                     self.running_apart.add(run)
             run.assignment = assignment

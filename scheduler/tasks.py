@@ -31,7 +31,7 @@ class Hooks:
 
 
 class Task:
-    """Ends with an `outcome`, or with an `interruption` that is no failure of the step's."""
+    """Ends with an `outcome`, or without one if it was interrupted or never began."""
 
     outcome: Outcome | None = None
     interruption: BaseException | None = None
@@ -71,6 +71,8 @@ class Task:
 
     def _call(self) -> Awaitable[Any] | None:
         move, code, context = self.move, self.code, self.context
+        if self.run.term and self.run.term.is_over:
+            return None  # The process was frozen past its lease, and another may have run this step since.
         if move.step.filtered and move.item is None and code.when and not _passes(code.when(context)):
             self.outcome = Filtered()
         elif move.action is Action.LIST_ITEMS and code.for_each:

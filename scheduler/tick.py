@@ -43,6 +43,7 @@ class Ticker:
         self.sweep_at = self._glance_at = 0.0
         self._took_all_at: int | None = None  # The log's position when a look last left nothing due.
         self._announced = False
+        self._claimed_in = presence.term
 
     def begin(self) -> None:
         self._presence.working, self._announced, self.sweep_at = True, False, 0.0
@@ -73,7 +74,7 @@ class Ticker:
             raise look.error
         claims, running_elsewhere = look.value
         claimed: list[tuple[Run | None, Assignment | None]] = [(None, each) for each in claims.assignments]
-        runner.carry_on([*moves, *claimed])
+        runner.carry_on([*moves, *claimed], self._claimed_in)
         self.foreign_lanes.update(claims.foreign_lanes)
         self._announced = True
         more = claims.more or bool(runner.turns)
@@ -100,7 +101,7 @@ class Ticker:
             presence.renew(batch)
             if not presence.shaken:
                 presence.take_back_flows(batch)
-        running_elsewhere = None
+        self._claimed_in, running_elsewhere = presence.term, None
         if clock >= self.sweep_at or (check_rest and idle):
             if clock >= self.sweep_at or not reports:
                 self.foreign_lanes.clear()

@@ -16,7 +16,6 @@ from ...projections.timeline import Entry, timeline
 from ...projections.views import Decision, Execution, FlowInfo, Summary
 from ...scheduler.inbox import absorb_inbox
 from ...scheduler.store import WorkerRow
-from ..sql.database import packed
 from ..sql.finding import Count, Filter, Finder
 from .core import Core
 
@@ -76,15 +75,8 @@ class Reading(Core):
 
     def flows(self, *, limit: int | None = None, after: str = "") -> builtins.list[FlowInfo]:
         """By name. For the next page, pass the last one's name as `after`."""
-        store = self._store
-        states = {
-            FlowState.prefix + name: FlowState(name)
-            for name in [name for name in store.flow_names() if name > after][:limit]
-        }
-        rows = store.database.rows(store.statements.read, {"streams": packed(states)})
-        for recorded in store.application.mapper.unseal_rows(rows):
-            states[recorded.originator_id].apply(recorded)
-        return [FlowInfo.of(state) for state in states.values()]
+        names = [name for name in self._store.flow_names() if name > after][:limit]
+        return [FlowInfo.of(state) for state in self._store.states(FlowState, names).values()]
 
     def is_paused(self) -> bool:
         state = self._store.application.state(LedgerState, "")

@@ -7,7 +7,6 @@ from ...domain.events import Event, Recorded
 from ...domain.execution import ExecutionState
 from ...domain.flow import FlowState, LedgerState
 from ...domain.work import Gauge, Work
-from ..sql.database import packed
 from ..sql.store import SqlStore
 
 
@@ -17,11 +16,7 @@ class Rehearsal(Work):
     def __init__(self, store: SqlStore, ids: list[str]) -> None:
         self.now, self.by, self._store = store.now(), "", store
         self._flows: dict[str, FlowState | None] = {}
-        states = {ExecutionState.prefix + id: ExecutionState(id) for id in ids if id.isprintable()}
-        rows = store.database.rows(store.statements.read, {"streams": packed(states)})
-        for recorded in store.application.mapper.unseal_rows(rows):
-            states[recorded.originator_id].apply(recorded)
-        self._executions = {state.id: state for state in states.values() if state.version}
+        self._executions = store.states(ExecutionState, ids)
 
     def record(self, aggregate: Aggregate, event: Event, payload: bytes | None = None) -> None:
         aggregate.apply(Recorded(aggregate.stream, aggregate.version + 1, 0, self.now, self.by, event, payload))

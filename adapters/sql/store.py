@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,7 +11,7 @@ from ...domain.errors import StoreUnavailable
 from ...domain.flow import FlowState
 from ...domain.times import as_utc, to_micros
 from ...scheduler.clock import Clock
-from .application import LedgerApplication
+from .application import A, LedgerApplication
 from .database import Database, packed
 from .statements import Statements
 from .transaction import SqlTransaction
@@ -44,6 +44,14 @@ class SqlStore:
                 self.database.scrub(patience=0)
             except StoreUnavailable as error:
                 log.warning("Could not clear erased data out of the write-ahead log yet. %s", error)
+
+    def states(self, kind: type[A], ids: Iterable[str]) -> dict[str, A]:
+        """Those that exist, in one read."""
+        states = {kind.prefix + id: kind(id) for id in ids if id.isprintable()}
+        rows = self.database.rows(self.statements.read, {"streams": packed(states)})
+        for recorded in self.application.mapper.unseal_rows(rows):
+            states[recorded.originator_id].apply(recorded)
+        return {state.id: state for state in states.values() if state.version}
 
     def flow_names(self) -> list[str]:
         return [row[0].removeprefix(FlowState.prefix) for row in self.database.rows(self.statements.flow_streams)]

@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 from datetime import timedelta
 
 from rerun_ledger import Flow, Ledger, ManualClock, presets
@@ -7,7 +8,8 @@ from rerun_ledger.domain import attempts
 from rerun_ledger.domain.outcomes import Failed, Report, error_detail
 from rerun_ledger.domain.vocabulary import ErrorKind
 from support.flows import START, Script, events, launch, reasons
-from support.processes import CallLog, Gate, drain_flows, exit_code
+from support.processes import CallLog, Gate, drain_flows, exit_code, process
+from support.servers import eventually
 
 
 def hours_later(hours):
@@ -169,6 +171,31 @@ def test_no_step_repeats_after_a_crash_that_follows_the_last_result(ledger, url,
     drain_flows(url, [flow], hours_later(2))
     assert ledger.get("order-1").status == "succeeded"
     assert calls.lines() == ["charge"]
+
+
+def test_a_worker_that_thaws_after_its_lease_does_not_begin_the_step_it_had_claimed(ledger, url, clock, tmp_path):
+    calls = CallLog(tmp_path / "calls")
+    flow = one_step(lambda ctx: calls.add(ctx.attempt))
+
+    def freeze_once_the_claim_is_committed():
+        with Ledger(url, clock=clock, lease=1) as frozen:
+            frozen._commit_listeners.append(
+                lambda records: (
+                    any(type(each.event).__name__ == "AttemptStarted" for each in records)
+                    and signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
+                )
+            )
+            frozen.register(flow)
+            frozen.drain()
+
+    ledger.register(flow)
+    ledger.start("orders", id="order-1")
+    with process(freeze_once_the_claim_is_committed) as child:
+        eventually(lambda: ledger.get("order-1").status == "running")
+        ledger.drain()
+        os.kill(child.pid, signal.SIGCONT)
+        child.join()
+    assert calls.lines() == ["2"]
 
 
 def test_drain_recovers_a_dead_workers_attempt_even_if_the_clock_stands_still(ledger, url, clock):
