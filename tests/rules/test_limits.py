@@ -102,12 +102,13 @@ class TestLimits:
 
 @pytest.mark.parametrize("concurrency", [1, 8])
 def test_one_flows_backlog_does_not_starve_another(ledger, concurrency):
-    order = []
-    for name, count in (("bulk", 60), ("orders", 1)):
-        ledger.register(Stage(steps=["fetch"], name=name).before("fetch", lambda ctx: order.append(ctx.flow)).flow)
-        ledger.start_many(name, range(count))
+    for name in ("bulk", "orders"):
+        ledger.register(Script(steps=["fetch"], name=name).flow)
+    backlog = ledger.start_many("bulk", range(30))
+    latest = ledger.start("orders")
     ledger.drain(concurrency)
-    assert len(order) == 61 and order.index("orders") < 30
+    claimed, third = (ledger.timeline(id)[1] for id in (latest, backlog[2]))
+    assert claimed.event == third.event == "AttemptStarted" and claimed.position < third.position
 
 
 def test_one_drain_reaches_more_flows_than_one_look_takes(ledger):
@@ -150,11 +151,13 @@ class TestTheBreaker:
         assert {standing(ledger, id) for id in ids} == {("scheduled", "breaker_open")}
         pass_time(ledger, clock, "1m")
         clock.advance("5m")
-        with caught_in(ledger, stage, "charge"):
+        with caught_in(ledger, stage, "charge") as gate:
             clock.advance("1h")
-            assert len(ledger.list(status="running")) == 1
-        assert stage.ran == ids[:3]
-        assert ledger.list()[0].rerun == 1
+            ledger.start("orders", id="fresh")
+            gate.wait_for(2)
+            assert [each.id for each in ledger.list(status="running")] == ["fresh", ids[1]]
+        assert stage.ran == [*ids[:2], "fresh", ids[2]]
+        assert [each.rerun for each in ledger.list(oldest_first=True)] == [2] * 3 + [1] * 6
 
     def test_a_success_closes_it_and_the_backlog_goes_at_the_pace(self, ledger, clock):
         stage, ids = self.outage(ledger)
