@@ -120,7 +120,7 @@ class Log:
             wanted = [
                 stream
                 for at, stream, state in starts
-                if ExecutionState.id_in(stream) is not None and flow in (None, flow and self._flow_of(at, state))
+                if stream.startswith(ExecutionState.prefix) and (flow is None or flow == self._flow_of(at, state))
             ]
             if (streams := self._read_streams(wanted)) is None:
                 continue
