@@ -157,7 +157,8 @@ class Replay:
         self._take_turn(execution, recorded.position, CLAIMED, pending, line=line, kind=kind)
 
     def _take_turn(self, execution: ExecutionState, position: int, move: str, pending: Pending, **facts: Any) -> None:
-        resumes_rerun, share = len(execution.attempts) > 1, execution.origin.share
+        resumes_rerun = bool(execution.attempts) and execution.attempts[-1].kind is not AttemptKind.INITIAL
+        share = execution.origin.share
         turn = Turn(position, move, execution.id, execution.flow, pending.kind, resumes_rerun, share, **facts)
         if self._flow_past.takes_turns:
             self._defer(turn)

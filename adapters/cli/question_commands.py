@@ -33,7 +33,7 @@ def stats(
 @commands.command("what-if", rich_help_panel="Audit")
 def what_if(
     flow: Annotated[str, typer.Argument(help="The flow whose history is replayed.")],
-    policy: Annotated[str, typer.Argument(metavar="FILE|PRESET", help="Such as policy.toml, zoho or pabbly:3.")],
+    policy: Annotated[str, typer.Argument(metavar="FILE|PRESET", help="Such as policy.toml or fixed:3,10m.")],
     limit: Annotated[int | None, typer.Option(min=1, help="Only this many of the newest failed executions.")] = None,
     export: Export = None,
 ) -> None:
