@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from ..ledger.core import system_user
-from .ledgers import open_for_reading, open_for_writing
+from .ledgers import open_for_writing, open_reader
 from .options import shared
 from .output import print_json, say, text
+from .parsing import Export
 
 commands = typer.Typer()
 
@@ -25,6 +26,7 @@ def serve(
     ] = None,
     url: Annotated[str | None, typer.Option(help="Its public address, behind a proxy.")] = None,
     read_only: Annotated[bool, typer.Option("--read-only", help="Never write: an auditor's console.")] = False,
+    export: Export = None,
 ) -> None:
     """Serve the web console and the HTTP API, and print a one-time sign-in link."""
     from ..web.access import Role, User
@@ -32,9 +34,10 @@ def serve(
     from ..web.signing_in import Doorkeeper
     from ..web.tokens import read_tokens
 
+    read_only = read_only or export is not None
     user = User(shared.by or system_user(), Role.AUDITOR if read_only else role)
     doorkeeper = Doorkeeper(read_tokens(tokens) if tokens else {})
-    with open_for_reading() if read_only else open_for_writing() as ledger:
+    with open_reader(export, lists=True) if read_only else open_for_writing() as ledger:
         listener = Listener(host, port, url)
         server = listener.server(standalone_app(ledger, doorkeeper, listener.hosts, shared.zone))
         link = listener.url + doorkeeper.invite(user)

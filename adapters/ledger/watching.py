@@ -54,8 +54,10 @@ class Watching(Reading):
         due, lanes = database.tables.due, database.tables.lanes
         # Every lane with rows has a row in `lanes`, and its held rows come first.
         first = sa.select(due.c.due_at).where(due.c.lane == lanes.c.key).order_by(due.c.hold, due.c.due_at).limit(1)
-        [(earliest,)] = database.rows(sa.select(sa.func.min(first.scalar_subquery())).select_from(lanes))
-        return from_micros(earliest) if earliest is not None and earliest <= to_micros(self.now()) else None
+        in_lanes = sa.select(sa.func.min(first.scalar_subquery())).select_from(lanes)
+        in_inbox = sa.select(sa.func.min(database.tables.inbox.c.at))
+        [times], now = database.rows(sa.select(in_lanes.scalar_subquery(), in_inbox.scalar_subquery())), self.now()
+        return min((at for at in (from_micros(each) for each in times if each is not None) if at <= now), default=None)
 
     def flow_names(self) -> list[str]:
         """In order, without reading any definition."""

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
+from starlette.types import Scope
 
 from ...domain.errors import InvalidArgument, LedgerError
 from ..ledger import Ledger
@@ -46,8 +47,15 @@ def create_app(
         app.add_exception_handler(kind, _tell_problem)
     for router in (*api.ROUTERS, *pages.ROUTERS):
         app.include_router(router)
-    app.mount("/static", StaticFiles(directory=STATIC, follow_symlink=True))
+    app.mount("/static", _Assets(directory=STATIC, follow_symlink=True))
     return app
+
+
+class _Assets(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers["Cache-Control"] = "max-age=86400"  # Pages link to them with a digest of their contents.
+        return response
 
 
 def is_for_programs(request: Request) -> bool:

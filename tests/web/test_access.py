@@ -64,6 +64,16 @@ def test_a_read_only_ledger_is_an_auditors_console_whatever_the_role(ledger, url
         assert "The record is intact" in words(submit(client, "/audit"))
 
 
+def test_an_export_is_a_console_too(lone_ledger, client_of, stock, tmp_path):
+    stock(lone_ledger)
+    lone_ledger.export(tmp_path / "log.jsonl")
+    with Ledger.open_export(tmp_path / "log.jsonl") as export:
+        client = client_of(export, "auditor")
+        assert "1 charge HTTP 402 orders" in words(client.get("/"))
+        assert lone_ledger.why("failed")[-1].text in words(client.get("/executions/failed"))
+        assert "The record is intact" in words(submit(client, "/audit", anchor=lone_ledger.head()))
+
+
 def test_there_is_no_console_without_a_function_that_names_the_user(lone_ledger):
     with pytest.raises(InvalidArgument, match="no open mode"):
         create_app(lone_ledger, None)

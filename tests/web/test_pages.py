@@ -7,6 +7,7 @@ from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+import sqlalchemy as sa
 
 from rerun_ledger import ErrorRule, Flow, Policy, StepError, presets
 from rerun_ledger.adapters.web.pages import policy_form
@@ -46,6 +47,21 @@ def test_the_overview_groups_by_cause_and_warns_when_work_is_due_with_no_worker(
         ledger.wait("scheduled", timeout=60)
         page = words(client.get("/?period=7d"))
     assert "Work is due" not in page and "Live workers 1" in page and "1 rescued" in page
+
+
+def test_the_overview_also_warns_of_a_hosts_start_and_of_an_attempt_that_no_worker_has(
+    lone_ledger, sqlite_url, clock, client_of
+):
+    lone_ledger.register(Script().flow)
+    client, host = client_of(lone_ledger), sa.create_engine(sqlite_url)
+    with host.begin() as transaction:
+        lone_ledger.start("orders", within=transaction)
+    host.dispose()
+    assert "Work is due and no worker is running" in words(client.get("/"))
+    assert lone_ledger.engine("brief", flows=["orders"]).claim()
+    assert "no worker is running." not in words(client.get("/"))
+    clock.advance(timedelta(minutes=5))
+    assert "1 attempt began and no worker is running" in words(client.get("/"))
 
 
 def test_the_list_pages_both_ways_and_keeps_its_filters(ledger, client_of, stock):
