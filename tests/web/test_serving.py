@@ -73,7 +73,8 @@ def test_the_session_cookie_is_hidden_from_scripts_and_secure_over_https(lone_le
 
 
 @pytest.mark.parametrize(
-    ("host", "status"), [("localhost:8321", 200), ("[::1]:8321", 200), ("[::2]:8321", 400), ("localhost.other.test", 400)]
+    ("host", "status"),
+    [("localhost:8321", 200), ("[::1]:8321", 200), ("[::2]:8321", 400), ("localhost.other.test", 400)],
 )
 def test_it_answers_only_under_its_own_names(lone_ledger, host, status):
     client = TestClient(standalone_app(lone_ledger, Doorkeeper({}), ["localhost", "[::1]"]))
