@@ -7,7 +7,7 @@ from functools import partial
 from fastapi.testclient import TestClient
 
 from rerun_ledger import Ledger
-from rerun_ledger.web import User, console
+from rerun_ledger.web import User, create_app
 
 from .workloads import flaky_rate, flaky_three, in_own_process, run_many, seconds, side_by_side, steps
 
@@ -18,8 +18,9 @@ PAGES = [
     "/executions?flow=done",
     "/executions?error=connection",
     "/executions?label=tenant%3Dacme",
-    "/execution?id=sample",
+    "/executions/sample",
     "/flows",
+    "/flows/done",
     "/api/executions",
 ]
 
@@ -58,7 +59,7 @@ def _reads(small, big):
 
 
 def _browser(ledger):
-    return TestClient(console(ledger, identify=lambda request: User("bench", "admin")))
+    return TestClient(create_app(ledger, identify=lambda request: User("bench", "admin")))
 
 
 def _pages(*clients):

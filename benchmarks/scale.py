@@ -7,14 +7,19 @@ import multiprocessing
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import httpx
+import uvicorn
+
 from rerun_ledger import Flow, Ledger, ManualClock, presets
 from rerun_ledger.testing import verify_policy
-from support.servers import Postgres, eventually
+from rerun_ledger.web import User, create_app
+from support.servers import Postgres, eventually, free_port
 
 from .big_ledger import big_ledger
 from .workloads import flaky_rate, flaky_three, in_own_process, run_many, seconds, side_by_side, steps
@@ -159,6 +164,51 @@ def operations(new_url):
             yield f"{what}: {seconds(action):.1f} s"
 
 
+def http(new_url):
+    """The HTTP API under uvicorn, from one client on loopback, beside the same calls in Python."""
+    port = free_port()
+    with Ledger(new_url()) as ledger, httpx.Client(base_url=f"http://127.0.0.1:{port}/api") as client:
+        run_many(ledger, flaky_three(), 1000)
+        ledger.start("flaky", id="order-1")
+        ledger.drain()
+        app = create_app(ledger, lambda request: User("bench", "admin"))
+        server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="error"))
+        serving = threading.Thread(target=server.run)
+        serving.start()
+        eventually(lambda: server.started)
+        batch = {"flow": "flaky", "inputs": list(range(1000))}
+        for what, (method, path, body), direct in [
+            ("get", ("GET", "/executions/order-1", None), lambda: ledger.get("order-1")),
+            ("why", ("GET", "/executions/order-1/why", None), lambda: ledger.why("order-1")),
+            ("list 100", ("GET", "/executions", None), ledger.list),
+            ("start", ("POST", "/executions", {"flow": "flaky"}), lambda: ledger.start("flaky")),
+            ("start 1,000", ("POST", "/batches", batch), lambda: ledger.start_many("flaky", range(1000))),
+        ]:
+            request = client.build_request(method, path, json=body)
+            over_http, in_python = side_by_side([lambda r=request: client.send(r).raise_for_status(), direct], 30)
+            yield f"{what}: {over_http:.1f} ms over HTTP, {in_python:.1f} ms in Python"
+        server.should_exit = True
+        serving.join()
+
+
+def engine(new_url):
+    """flaky-3 run by an outside executor, one report a call."""
+    flow = Flow("outside", policy=presets.fixed(1, "0s"))
+    for name in ("one", "two", "three"):
+        flow.use("call", name=name)
+    with Ledger(new_url()) as ledger:
+        ledger.save_flow(flow, expected_version=0)
+        ledger.start_many("outside", range(1000))
+        executor, began = ledger.engine("bench"), time.perf_counter()
+        while jobs := executor.claim(step_types=["call"], limit=100):
+            for job in jobs:
+                while job:
+                    fails = job.step == "two" and job.attempt == 1
+                    job = executor.fail(job, ConnectionError()) if fails else executor.succeed(job, job.input)
+        assert len(ledger.list(status="succeeded", limit=1000)) == 1000
+        yield f"{1000 / (time.perf_counter() - began):,.0f}/s"
+
+
 def kit(_):
     """`verify_policy` on each preset."""
     arguments = {presets.pabbly: [5], presets.flowize: [3, 5], presets.fixed: [3, "1m"]}
@@ -168,7 +218,8 @@ def kit(_):
 
 
 SCENARIOS = {
-    each.__name__: each for each in (storm, linear, many_flows, processes, idle, command, operations, kit, big_ledger)
+    each.__name__: each
+    for each in (storm, linear, many_flows, processes, idle, command, operations, http, engine, kit, big_ledger)
 }
 
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from ..domain import attempts
-from ..domain.admission import Hold
+from ..domain.admission import Hold, find_hold, is_guarded
 from ..domain.definition import StepSpec
+from ..domain.execution import ExecutionState
+from ..domain.flow import FlowState
 from ..domain.vocabulary import Reason
 from ..projections.due import DueRow, lane_with
 from .assignments import Assignment
@@ -42,24 +44,54 @@ class Claims:
     more: bool = False  # Another look now would find more to do.
 
 
-def claim_due(batch: Batch, claimant: Claimant) -> Claims:
-    batch.projector.write_due()
-    batch.projector.unseen_work = False
-    rows = batch.transaction.lanes.due(batch.micros, LANES_PER_LOOK, claimant.skip_lanes)
-    return _Look(batch, claimant).over(rows) if rows else Claims()
+def claim_due(batch: Batch, claimant: Claimant, lanes_were_empty: bool = False) -> Claims:
+    """With `lanes_were_empty`, the caller knows that only this batch can have made anything due."""
+    lanes, projector = batch.transaction.lanes, batch.projector
+    newly_due = projector.newly_due()[: max(claimant.room, 0)]
+    # A first rerun keeps the place that its attempt had. Anything else must not pass work that is waiting.
+    if not lanes_were_empty and any(len(each.attempts) != 1 for each in newly_due):
+        lanes_were_empty = not lanes.due(batch.micros, 1, claimant.skip_lanes)
+    claims = _claim_at_once(batch, claimant, [e for e in newly_due if lanes_were_empty or len(e.attempts) == 1])
+    projector.write_due()
+    projector.unseen_work = False
+    if lanes_were_empty and not projector.added_work:
+        return claims
+    rows = lanes.due(batch.micros, LANES_PER_LOOK, claimant.skip_lanes)
+    return _Look(batch, claimant, claims).over(rows) if rows else claims
+
+
+def _claim_at_once(batch: Batch, claimant: Claimant, executions: list[ExecutionState]) -> Claims:
+    """Spares the trip through the due table, where no limit has a say."""
+    claims, free = Claims(), {}
+    for execution in executions:
+        flow, kind = batch.flow(execution.flow), execution.pending.kind if execution.pending else None
+        if (flow, kind) not in free:
+            held = is_guarded(flow) or find_hold(batch, flow, kind, None, ())
+            free[flow, kind] = not held and claimant.has_code(flow.id, steps_ahead(flow.current.definition, None))
+        ordinary = not execution.losses_in_a_row and execution.id not in claimant.skip_ids
+        if free[flow, kind] and ordinary and (assignment := _assign(batch, execution, flow)):
+            claims.assignments.append(assignment)
+    return claims
+
+
+def _assign(batch: Batch, execution: ExecutionState, flow: FlowState) -> Assignment | None:
+    """None if it was called off after all, or has no step to run yet."""
+    if attempts.is_ready(batch, execution, flow):
+        return Assignment.of(execution, flow, attempts.claim(batch, execution, flow))
+    return None
 
 
 class _Look:
-    def __init__(self, batch: Batch, claimant: Claimant) -> None:
+    def __init__(self, batch: Batch, claimant: Claimant, so_far: Claims) -> None:
         self._batch, self._claimant, self._lanes = batch, claimant, batch.transaction.lanes
-        self._claims, self._room = Claims(), claimant.room
+        self._claims, self._room = so_far, claimant.room - len(so_far.assignments)
         self._may_run_apart = claimant.may_run_apart
         self._holds = Holds(batch)
         self._moved: list[LaneRow] = []
         self._emptied: list[str] = []
 
     def over(self, rows: list[LaneRow]) -> Claims:
-        batch, start, open_lanes = self._batch, self._batch.position, []
+        batch, start, room, open_lanes = self._batch, self._batch.position, self._room, []
         batch.preload_flows(row.flow for row in rows)
         for row in rows:
             if batch.position - start >= PIECE:
@@ -73,7 +105,7 @@ class _Look:
         else:
             self._claims.no_room = bool(open_lanes)
         self._lanes.set(self._moved, self._emptied)
-        upkeep = batch.position - start > len(self._claims.assignments)
+        upkeep = batch.position - start > room - self._room
         moved = bool(self._moved or self._emptied or self._claims.foreign_lanes or not open_lanes)
         self._claims.more |= upkeep or (moved and len(rows) == LANES_PER_LOOK)
         return self._claims
@@ -148,9 +180,7 @@ class _Look:
         if open_lane.guarded and self._holds.on(open_lane):
             return False
         execution = batch.execution(row.id)
-        if attempts.is_ready(batch, execution, flow) and (
-            assignment := Assignment.of(execution, flow, attempts.claim(batch, execution, flow))
-        ):
+        if assignment := _assign(batch, execution, flow):
             self._claims.assignments.append(assignment)
             self._room -= 1
             self._may_run_apart &= not runs_apart

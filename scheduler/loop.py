@@ -45,6 +45,11 @@ class Loop:
         self._changing = threading.Lock()
         self._stop_by = 0.0
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether a worker is waiting for something to do."""
+        return bool(self._shifts) and not self._runner.load
+
     def drain(self, concurrency: int, over: threading.Event) -> None:
         if getattr(inside_step, "active", False) and self._shifts:
             raise NotAllowed("drain() inside a step would wait for that very step. Use wait(id) instead.")
@@ -115,7 +120,8 @@ class Loop:
         """Until a step ends, work comes due, or a timeout or the sweep needs a tick."""
         alarm, poll = self._alarm, self._store.poll_interval
         until = min(self._ticker.sweep_at, time.monotonic() + self._runner.seconds_to_next_timeout())
-        if alarm.wait(min(_BUSY_POLL_SECONDS, until - time.monotonic()) if self._runner.load or eager else 0):
+        # Whoever waited for the last commit goes first.
+        if alarm.wait(min(_BUSY_POLL_SECONDS if self._runner.load or eager else 0.002, until - time.monotonic())):
             return
         if eager and not self._runner.load:
             return  # A drain is waiting for other workers' attempts.

@@ -48,6 +48,10 @@ class Node:
         if isinstance(clock, ManualClock):
             clock.watch(self)
 
+    def start(self, command: Callable[[Batch], None], by: str) -> None:
+        """An idle worker of this process claims what the command starts in the same commit."""
+        self.writer.submit(command, by, self._wake if self.loop.is_idle else None)
+
     def look_afresh(self) -> None:
         self.ticker.sweep_at = 0.0  # The sweep forgets which lanes needed code that was not here.
         self._wake()

@@ -58,6 +58,15 @@ class Projector:
         if isinstance(event, e.FlowDeleted) or {Edit.POLICY, *aggregate.policy.call_off_on}.intersection(edits):
             self._reviews.add(aggregate.id)
 
+    def newly_due(self) -> list[ExecutionState]:
+        """Executions that this batch has made due for a new attempt, and that have no row yet."""
+        now = self._transaction.now
+        return [
+            execution
+            for execution, had_row in self._stale_due.items()
+            if not had_row and (pending := execution.pending) and pending.kind and pending.due_at <= now
+        ]
+
     def write_due(self) -> None:
         rows, gone = [], []
         for execution, had_row in self._stale_due.items():

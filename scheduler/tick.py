@@ -42,11 +42,11 @@ class Ticker:
         self.foreign_lanes: set[str] = set()
         self.sweep_at = self._glance_at = 0.0
         self._took_all_at: int | None = None  # The log's position when a look last left nothing due.
-        self._announced = False
+        self._unsettled = True  # No look has been committed yet, or the last one was not.
         self._claimed_in = presence.term
 
     def begin(self) -> None:
-        self._presence.working, self._announced, self.sweep_at = True, False, 0.0
+        self._presence.working = self._unsettled = True
         self._presence.enter()
 
     def tick(self, capacity: int, stopping: bool = False, check_rest: bool = False) -> TickReport:
@@ -69,15 +69,16 @@ class Ticker:
                     continue
             moves.append((turn[0], None if job.error else job.value))
         if look.error is not None:
-            self.sweep_at = 0.0  # The sweep finds claims that may have landed all the same.
+            self._unsettled = True  # The next sweep finds claims that may have landed all the same.
             runner.carry_on(moves)
             raise look.error
         claims, running_elsewhere = look.value
         claimed: list[tuple[Run | None, Assignment | None]] = [(None, each) for each in claims.assignments]
         runner.carry_on([*moves, *claimed], self._claimed_in)
         self.foreign_lanes.update(claims.foreign_lanes)
-        self._announced = True
+        self._unsettled &= stopping
         more = claims.more or bool(runner.turns)
+        more |= check_rest and not stopping and not runner.runs and running_elsewhere is None
         blocked = not runner.shunned.keys() >= claims.skipped_ids
         return TickReport(more, running_elsewhere == 0 and not (more or blocked or runner.runs or claims.no_room))
 
@@ -96,25 +97,24 @@ class Ticker:
     ) -> tuple[Claims, int | None]:
         runner, presence, clock = self._runner, self._presence, time.monotonic()
         ended = [run for (run, _), job in zip(runner.turns, reports, strict=True) if job.error or not job.value]
-        idle = len(ended) == len(runner.runs)
-        if not self._announced or presence.is_stale(batch.now):
+        if self._unsettled:
+            self.sweep_at = 0.0
+        if self._unsettled or presence.is_stale(batch.now):
             presence.renew(batch)
             if not presence.shaken:
                 presence.take_back_flows(batch)
+        self._unsettled = True
         self._claimed_in, running_elsewhere = presence.term, None
-        if clock >= self.sweep_at or (check_rest and idle):
-            if clock >= self.sweep_at or not reports:
-                self.foreign_lanes.clear()
+        if sweep_is_due := clock >= self.sweep_at:
+            self.foreign_lanes.clear()
             self.sweep_at = clock + min(SWEEP_SECONDS, presence.lease.total_seconds() / 4)
+        if sweep_is_due or (check_rest and not runner.runs):
             running_elsewhere = self._sweeper.sweep(batch, runner.runs)
         thorough = running_elsewhere is not None or clock >= self._glance_at
         more = thorough and absorb_inbox(batch)
         if thorough:
             self._glance_at = clock + GLANCE_SECONDS
-        batch.projector.write_due()
-        if not thorough and reports and self._took_all_at == batch.began_after and not batch.projector.added_work:
-            self._took_all_at = batch.position
-            return Claims(), None
+        lanes_were_empty = bool(reports) and not thorough and self._took_all_at == batch.began_after
         claimant = Claimant(
             room=capacity - runner.load + len(ended),
             has_code=self._codebook.has_all,
@@ -122,7 +122,7 @@ class Ticker:
             skip_ids=runner.unclaimable(ended),
             may_run_apart=runner.running_apart.issubset(ended),
         )
-        claims = claim_due(batch, claimant)
+        claims = claim_due(batch, claimant, lanes_were_empty)
         claims.more |= more
         took_all = not claims.more and len(claims.assignments) < claimant.room and not claimant.skip_ids
         self._took_all_at = batch.position if took_all and claimant.may_run_apart else None

@@ -24,6 +24,8 @@ MAX_BATCH_PAYLOAD_BYTES = 16 * 1024 * 1024
 RECONNECT_SECONDS = 10.0
 """How long a caller waits for a database that has gone away before it gets an error."""
 
+_INVITATION_SECONDS = 0.005
+
 
 class Job(Generic[T]):
     """A command may run more than once, so it must change nothing but its batch."""
@@ -54,17 +56,23 @@ class Writer:
         self._turn = threading.Condition()
         self._committing = False
 
-    def submit(self, command: Callable[[Batch], T], by: str) -> T:
-        """Returns once the command's events are durable."""
+    def submit(self, command: Callable[[Batch], T], by: str, invite: Callable[[], None] | None = None) -> T:
+        """Returns once the command's events are durable.
+
+        `invite` wakes an idle worker, which gets a moment to commit the command along with its own claim.
+        """
         job = Job(command, by)
-        self.run([job])
+        self.run([job], invite)
         return job.result()
 
-    def run(self, jobs: Sequence[Job[Any]]) -> None:
+    def run(self, jobs: Sequence[Job[Any]], invite: Callable[[], None] | None = None) -> None:
         """Gives each job its value or its error. They run in order."""
-        with self._turn:
-            self._waiting.extend(jobs)
         try:
+            with self._turn:
+                self._waiting.extend(jobs)
+                if invite and not self._committing:
+                    invite()
+                    self._turn.wait(_INVITATION_SECONDS)
             while self._lead_until_done(jobs[-1]):
                 pass
         except BaseException:

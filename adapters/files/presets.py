@@ -1,4 +1,4 @@
-"""A preset by name, as text (`pabbly:3`, `make:sequential=true`) or as a table with its arguments."""
+"""A preset by name, as text (`default`, `fixed:3,10m`, `fixed:retries=3,wait=10m`) or as a table with its arguments."""
 
 import inspect
 import re

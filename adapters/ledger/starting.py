@@ -97,7 +97,7 @@ class Starting(Core):
                 batch.preload(id for id, _ in starts)
             requests.start(batch, batch.flow(flow_name), starts, own_labels)
 
-        self._write(command, by)
+        self._node.start(command, checked_name(by, "by"))
 
 
 def _new_ids(count: int) -> list[str]:

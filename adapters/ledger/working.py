@@ -46,7 +46,7 @@ class Working(Reading):
     def wait(self, id: str, timeout: float | None = None) -> Execution:
         """Blocks until nothing more happens to it without a person; `TimeoutError` after `timeout` seconds."""
         give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
-        moved, pause = threading.Event(), 0.002
+        moved, pause = threading.Event(), 0.01
         with self._watching(id, moved):
             while True:
                 moved.clear()

@@ -21,8 +21,9 @@ from .schema import tables_in
 
 log = logging.getLogger("rerun_ledger")
 
-WAL_BYTES = 16 * 1024 * 1024
-"""The log is checkpointed past this size. Lower copies hot pages more often; higher slows reads."""
+WAL_BYTES = 4 * 1024 * 1024
+"""The log is checkpointed past this size. Lower copies hot pages more often; higher takes longer
+to reach the point where the file is overwritten, which syncs faster than growing it."""
 
 _BUSY_SECONDS = 0.01  # SQLite backs off to 100 ms, and would seldom find a busy worker's gaps; we ask again.
 _ROWS_PER_STATEMENT = 256

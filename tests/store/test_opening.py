@@ -205,7 +205,7 @@ def test_the_write_ahead_log_does_not_grow_without_bound(sqlite_url, tmp_path):
         ledger.register(Script().flow)
         for _ in range(60):
             ledger.start("orders", "x" * 1_000_000)
-        assert (tmp_path / "ledger.db-wal").stat().st_size < 20 * 2**20
+        assert (tmp_path / "ledger.db-wal").stat().st_size < 8 * 2**20
 
 
 def test_postgresql_syncs_every_commit_even_where_the_session_would_not(postgres_url):
