@@ -199,12 +199,12 @@ def engine(new_url):
     with Ledger(new_url()) as ledger:
         ledger.save_flow(flow, expected_version=0)
         ledger.start_many("outside", range(1000))
-        executor, began = ledger.engine("bench"), time.perf_counter()
-        while jobs := executor.claim(step_types=["call"], limit=100):
+        executor, began = ledger.engine("bench", step_types=["call"]), time.perf_counter()
+        while jobs := executor.claim(limit=100):
             for job in jobs:
                 while job:
                     fails = job.step == "two" and job.attempt == 1
-                    job = executor.fail(job, ConnectionError()) if fails else executor.succeed(job, job.input)
+                    job = executor.report(job.token, **({"error": ConnectionError()} if fails else {"output": 1}))
         assert len(ledger.list(status="succeeded", limit=1000)) == 1000
         yield f"{1000 / (time.perf_counter() - began):,.0f}/s"
 
