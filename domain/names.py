@@ -34,3 +34,14 @@ def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str] | None:
 
 def label_text(name: str, value: str) -> str:
     return f"{name}={value}"
+
+
+def parse_labels(pairs: list[str] | None) -> dict[str, str] | None:
+    labels: dict[str, str] = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InvalidArgument(f"A label is written NAME=VALUE, such as tenant=acme; got {pair!r}.")
+        if labels.setdefault(name, value) != value:
+            raise InvalidArgument(f"The label {name!r} is given twice, and an execution has one value for it.")
+    return labels or None

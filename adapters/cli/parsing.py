@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ...domain.errors import InvalidArgument
+from ...domain.names import parse_labels
 from ...domain.times import as_utc, parse_duration
 from ..sql.finding import Filter
 from .options import shared
@@ -58,17 +59,6 @@ def parse_at(text: str | None) -> datetime | int | None:
     if text is None:
         return None
     return int(text) if text.isdecimal() and len(text) < 19 else parse_time(text)
-
-
-def parse_labels(pairs: list[str] | None) -> dict[str, str] | None:
-    labels: dict[str, str] = {}
-    for pair in pairs or ():
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise InvalidArgument(f"A label is written NAME=VALUE, such as tenant=acme; got {pair!r}.")
-        if labels.setdefault(name, value) != value:
-            raise InvalidArgument(f"The label {name!r} is given twice, and an execution has one value for it.")
-    return labels or None
 
 
 def parse_filter(

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ...domain.errors import InvalidArgument
+from ...domain.names import parse_labels
 from ...domain.times import parse_duration, plural, seconds_or_duration
 from ..ledger.core import system_user
 from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
@@ -15,7 +16,6 @@ from ..sql.opening import connect_to, create_ledger
 from .ledgers import database_url, open_for_writing
 from .options import shared
 from .output import print_json, say
-from .parsing import parse_labels
 from .policy_commands import FlowName
 
 commands = typer.Typer()

@@ -10,6 +10,12 @@ FORMAT = 1
 
 PREFIX = "rerun_"
 
+STRETCH_BITS = 11
+"""Starts are indexed by time within each stretch of 2**11 positions, since a clock can be set back.
+
+A filter by time costs a seek for each stretch, and a walk within the two at its ends.
+"""
+
 # On SQLite only INTEGER makes a primary key the row id. "C" compares bytes, as SQLite does.
 _Number = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
@@ -55,9 +61,9 @@ class Tables:
         )
         self._index(self.executions, "status", "position")
         self._index(self.executions, "flow", "status", "position")
-        self._index(self.executions, "started_at", "position")
         self._index(self.executions, "next_rerun_at", "position", where="next_rerun_at IS NOT NULL")
         c = self.executions.c
+        sa.Index(f"{PREFIX}executions_by_start", stretch_of(c.position), c.started_at)
         cause = c.flow, c.status, c.step, c.error, sa.func.coalesce(c.error_status, sa.literal_column("0"))
         sa.Index(f"{PREFIX}executions_by_cause", *cause, c.position, **self._only("error IS NOT NULL"))
         self._index(self.executions, "flow", "rested_at", where="rested_at IS NOT NULL")
@@ -127,6 +133,10 @@ class Tables:
     def _only(self, where: str | None) -> dict[str, Any]:
         """For this dialect alone, since naming another makes SQLAlchemy import it."""
         return {f"{self._dialect}_where": sa.text(where)} if where else {}
+
+
+def stretch_of(position: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    return position.op(">>", return_type=sa.BigInteger)(sa.literal_column(str(STRETCH_BITS))).self_group()
 
 
 @cache

@@ -39,7 +39,7 @@ _SETTINGS = (
 
 
 class Sqlite(Database):
-    poll_interval = 0.05
+    poll_interval = 0.1
 
     def __init__(self, path: Path, read_only: bool, may_create: bool) -> None:
         self._path, self._wal = path, f"{path}-wal"

@@ -13,9 +13,7 @@ import sqlalchemy as sa
 from ...domain.errors import ConnectionLost
 from ...projections.listing import ListingRow
 from .database import Database, Rows, T, packed
-
-CLOCK_SLACK = 1000
-"""A time becomes a position by way of this many starts beside it, in case the clock was set back among them."""
+from .schema import STRETCH_BITS, stretch_of
 
 _LABEL_SAMPLE = 100
 _ZERO = sa.literal_column("0", sa.Integer)
@@ -91,20 +89,22 @@ class Walk:
         return sorted(map(ListingRow._make, rows), reverse=not self._oldest_first)
 
     def _narrow(self, after: int | None) -> None:
-        c, since, until = self._tables.executions.c, self._wanted.since, self._wanted.until
-
-        def edge(pick: Any, side: Condition, *order: Any) -> int:
-            near = sa.select(c.position).where(side).order_by(*order).limit(CLOCK_SLACK).subquery()
-            return self._read.rows(sa.select(pick(near.c.position)))[0][0] or 0
-
-        if since is not None:
-            self._lowest = edge(sa.func.min, c.started_at >= since, c.started_at, c.position) or self._highest + 1
-        if until is not None:
-            self._highest = edge(sa.func.max, c.started_at < until, c.started_at.desc(), c.position.desc())
+        if self._wanted.since is not None or self._wanted.until is not None:
+            self._narrow_to_stretches_in_time()
         if after is not None and self._oldest_first:
             self._lowest = max(self._lowest, after + 1)
         elif after is not None:
             self._highest = min(self._highest, after - 1)
+
+    def _narrow_to_stretches_in_time(self) -> None:
+        c, since, until = self._tables.executions.c, self._wanted.since, self._wanted.until
+        last = sa.select(stretch_of(sa.func.max(c.position)).label("number")).cte(recursive=True)
+        stretch = last.union_all(sa.select(last.c.number - 1).where(last.c.number > 0)).c.number
+        in_time = c.started_at.between(-(2**62) if since is None else since, 2**62 if until is None else until - 1)
+        one = sa.select(c.started_at).where(stretch_of(c.position) == stretch, in_time).order_by(c.started_at).limit(1)
+        ends = sa.select(sa.func.min(stretch), sa.func.max(stretch)).where(one.scalar_subquery().is_not(None))
+        [(low, high)] = self._read.rows(ends)
+        self._lowest, self._highest = (1, 0) if low is None else (low << STRETCH_BITS, (high + 1 << STRETCH_BITS) - 1)
 
     def _by_smallest_set(self) -> sa.Select[Any]:
         labels, values = self._wanted.labels, self._wanted.values

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+import rerun_ledger
+
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```\n(?:\s*^```text\n(.*?)^```$)?', re.M | re.S)
@@ -80,3 +82,9 @@ def test_links_and_named_tests_exist(page):
         assert (page.parent / target).exists(), target
     tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", prose) if f"def {name}(" not in tests] == []
+
+
+def test_the_api_reference_names_everything_public():
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", (ROOT / "docs/reference/api.md").read_text()))))
+    methods = {name for name in dir(rerun_ledger.Ledger) if not name.startswith("_")}
+    assert {*rerun_ledger.__all__, *methods} - named == set()

@@ -74,7 +74,7 @@ def counting_work(ledger):
     def measure(connection, cursor, statement, parameters, *_):
         if engine.dialect.name == "sqlite":
             cursor.connection.set_progress_handler(lambda: work.append(1), 10)
-        elif statement.startswith("SELECT"):
+        elif statement.startswith(("SELECT", "WITH")):
             [[[explained]]] = cursor.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", parameters).fetchall()
             work.append(rows_touched(explained["Plan"]))
 
@@ -149,21 +149,26 @@ def test_a_page_is_what_checking_every_row_would_give(crowds, filter, limit, aft
     assert [row.id for row in found] == expected[:limit]
 
 
-def test_a_time_filter_finds_executions_from_before_the_clock_was_set_back(sqlite_url):
+def test_a_time_filter_finds_executions_from_before_the_clock_was_set_back(url):
     class Wobbly:
         moment = LONG_AGO
 
         def now(self):
             return self.moment
 
-    with Ledger(sqlite_url, clock=(clock := Wobbly())) as ledger:
+    with Ledger(url, clock=(clock := Wobbly())) as ledger:
         ledger.register(Script().flow)
         for minute in (5, 1, 9, 3):
             clock.moment = LONG_AGO + timedelta(minutes=minute)
             ledger.start("orders", id=f"at-{minute}")
+            ledger.start_many("orders", [0] * 2500)
         four = LONG_AGO + timedelta(minutes=4)
-        assert [row.id for row in ledger.list(since=LONG_AGO + timedelta(minutes=2))] == ["at-3", "at-9", "at-5"]
-        assert [row.id for row in ledger.list(until=four + timedelta(minutes=2))] == ["at-3", "at-1", "at-5"]
+
+        def marked(**filter):
+            return [row.id for row in ledger.list(limit=10_000, **filter) if row.id.startswith("at-")]
+
+        assert marked(since=LONG_AGO + timedelta(minutes=2)) == ["at-3", "at-9", "at-5"]
+        assert marked(until=four + timedelta(minutes=2)) == ["at-3", "at-1", "at-5"]
 
 
 def test_a_misspelt_filter_is_refused_with_the_nearest_name(ledger):

@@ -8,11 +8,11 @@ from pydantic import AwareDatetime, Field
 from starlette.responses import Response
 
 from ....domain.errors import InvalidArgument
+from ....domain.names import parse_labels
 from ....domain.vocabulary import Status
 from ....projections.outlook import Outlook
 from ....projections.timeline import Entry
 from ....projections.views import Decision, Execution, Summary
-from ...cli.parsing import parse_labels
 from ...ledger.bulk_actions import BulkResult
 from ...sql.finding import Count, Filter
 from ..visits import MOST_AT_ONCE, Admin, Auditor, Named, Operator

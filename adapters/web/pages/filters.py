@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 from starlette.datastructures import QueryParams
 
 from ....domain.errors import InvalidArgument
-from ...cli.parsing import parse_labels
+from ....domain.names import parse_labels
 from ...sql.finding import Filter
 
 Chosen = dict[str, list[str]]
