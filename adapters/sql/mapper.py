@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -12,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from ...domain.chain import SALT_BYTES, payload_digest
 from ...domain.errors import DamagedLog
-from ...domain.events import EVENTS, Recorded
+from ...domain.events import EVENTS, Decision, Event, Recorded
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,16 @@ class OrjsonTranscoder(Transcoder):
 
 Sealed = tuple[str, int, str, bytes, bytes | None]
 """Stream, version, name, state and salted payload: a row before it has a place in the chain."""
+
+
+_REPEATED = {name for name, kind in EVENTS.items() if not issubclass(kind, Decision)}
+_MOST_BYTES_SHARED = 500
+
+
+@lru_cache(maxsize=1024)
+def _shared_event(name: str, fields: bytes) -> Event:
+    """Executions of one flow record the very same events, which need validating only once."""
+    return EVENTS[name].model_validate(orjson.loads(fields))
 
 
 class LedgerMapper(Mapper[str]):
@@ -72,7 +83,10 @@ class LedgerMapper(Mapper[str]):
             if at.tzinfo is None or type(by) is not str:
                 raise ValueError("its time or its actor is malformed")
             fields.pop("payload", None)
-            event = kind.__pydantic_validator__.validate_python(fields)
+            if name in _REPEATED and len(state) < _MOST_BYTES_SHARED:
+                event = _shared_event(name, orjson.dumps(fields))
+            else:
+                event = kind.__pydantic_validator__.validate_python(fields)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise DamagedLog(
                 f"The event at position {position} ({name[:60]!r}) cannot be read. It is damaged, or comes from "
