@@ -27,8 +27,10 @@ class Memory:
         if known == log.head:
             return
         behind = log.head.position - known.position if known else 0
-        if known and 0 < behind <= _MOST_TO_CATCH_UP and len(self.aggregates) <= _MOST_KEPT:
-            for stream in log.streams_after(known.position):
+        # Either read what was added or look through the streams held here, whichever has fewer events.
+        held = sum(each.version if each else 1 for each in self.aggregates.values()) if behind > 100 else behind
+        if known and behind > 0 and min(behind, held) <= _MOST_TO_CATCH_UP and len(self.aggregates) <= _MOST_KEPT:
+            for stream in log.streams_after(known.position, among=self.aggregates if held < behind else None):
                 self.aggregates.pop(stream, None)
                 self.next_up.discard(stream)
         else:

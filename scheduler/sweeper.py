@@ -16,16 +16,17 @@ class Sweeper:
         self._presence = presence
         self._last_heard: dict[str, tuple[int, float]] = {}
 
-    def sweep(self, batch: Batch, held_here: Collection[str]) -> int:
-        """Returns how many attempts are still running that this process does not hold."""
+    def sweep(self, batch: Batch, held_here: Collection[str]) -> None:
         transaction, me = batch.transaction, self._presence.id
         batch.projector.write_listing()
         others = {row.id: row for row in transaction.roster.workers() if row.id != me}
         self._listen(others.values())
         expired = {id for id, row in others.items() if self._has_expired(batch, row)}
         alive = {id for id, row in others.items() if row.working and id not in expired}
-        elsewhere = [each for each in transaction.listing.running() if each.worker != me or each.id not in held_here]
-        gone = [each for each in elsewhere if each.worker not in alive][:PIECE]
+        gone = [
+            each for each in transaction.listing.running(but_on=alive) if each.worker != me or each.id not in held_here
+        ]
+        del gone[PIECE:]
         batch.preload(each.id for each in gone)
         for each in gone:
             execution, flow = batch.execution(each.id), batch.flow(each.flow)
@@ -35,7 +36,6 @@ class Sweeper:
                 attempts.lose(batch, execution, flow)
         if expired:
             transaction.roster.remove(expired)
-        return len(elsewhere) - len(gone)
 
     def _listen(self, workers: Collection[WorkerRow]) -> None:
         heard, now = self._last_heard, time.monotonic()

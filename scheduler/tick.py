@@ -72,15 +72,15 @@ class Ticker:
             self._unsettled = True  # The next sweep finds claims that may have landed all the same.
             runner.carry_on(moves)
             raise look.error
-        claims, running_elsewhere = look.value
+        claims, is_quiet = look.value
         claimed: list[tuple[Run | None, Assignment | None]] = [(None, each) for each in claims.assignments]
         runner.carry_on([*moves, *claimed], self._claimed_in)
         self.foreign_lanes.update(claims.foreign_lanes)
         self._unsettled &= stopping
         more = claims.more or bool(runner.turns)
-        more |= check_rest and not stopping and not runner.runs and running_elsewhere is None
+        more |= check_rest and not stopping and not runner.runs and is_quiet is None
         blocked = not runner.shunned.keys() >= claims.skipped_ids
-        return TickReport(more, running_elsewhere == 0 and not (more or blocked or runner.runs or claims.no_room))
+        return TickReport(more, bool(is_quiet) and not (more or blocked or runner.runs or claims.no_room))
 
     def end(self) -> None:
         self._presence.working = False
@@ -94,7 +94,8 @@ class Ticker:
 
     def _look(
         self, batch: Batch, reports: list[Job[Assignment | None]], capacity: int, check_rest: bool
-    ) -> tuple[Claims, int | None]:
+    ) -> tuple[Claims, bool | None]:
+        """Also whether nothing was running on any worker, where that was checked."""
         runner, presence, clock = self._runner, self._presence, time.monotonic()
         ended = [run for (run, _), job in zip(runner.turns, reports, strict=True) if job.error or not job.value]
         if self._unsettled:
@@ -104,13 +105,17 @@ class Ticker:
             if not presence.shaken:
                 presence.take_back_flows(batch)
         self._unsettled = True
-        self._claimed_in, running_elsewhere = presence.term, None
+        self._claimed_in, is_quiet = presence.term, None
         if sweep_is_due := clock >= self.sweep_at:
             self.foreign_lanes.clear()
             self.sweep_at = clock + min(SWEEP_SECONDS, presence.lease.total_seconds() / 4)
-        if sweep_is_due or (check_rest and not runner.runs):
-            running_elsewhere = self._sweeper.sweep(batch, runner.runs)
-        thorough = running_elsewhere is not None or clock >= self._glance_at
+        check_rest &= not runner.runs
+        if sweep_is_due or check_rest:
+            self._sweeper.sweep(batch, runner.runs)
+        if check_rest:
+            batch.projector.write_listing()
+            is_quiet = not batch.transaction.listing.anything_running()
+        thorough = sweep_is_due or check_rest or clock >= self._glance_at
         more = thorough and absorb_inbox(batch)
         if thorough:
             self._glance_at = clock + GLANCE_SECONDS
@@ -126,7 +131,7 @@ class Ticker:
         claims.more |= more
         took_all = not claims.more and len(claims.assignments) < claimant.room and not claimant.skip_ids
         self._took_all_at = batch.position if took_all and claimant.may_run_apart else None
-        return claims, running_elsewhere
+        return claims, is_quiet
 
 
 def _claim_nothing(batch: Batch) -> tuple[Claims, None]:

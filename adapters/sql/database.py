@@ -26,6 +26,11 @@ def packed(values: Collection[str] | Collection[int]) -> str:
     return orjson.dumps(list(values)).decode()
 
 
+def unindexed(number: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """The same value, in a form that tempts no planner to use the column's index."""
+    return number + sa.literal_column("0", sa.Integer)
+
+
 class DuplicateKey(StoreUnavailable):
     """A row with that key is already there."""
 

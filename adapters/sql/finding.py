@@ -10,8 +10,8 @@ from ...domain.names import checked_labels, checked_name, label_text
 from ...domain.times import as_utc, to_micros
 from ...domain.vocabulary import Ending, ErrorKind, Status
 from ...projections.listing import ListingRow
-from .database import Database
-from .walking import Walk, Wanted, read_by_index, unindexed
+from .database import Database, unindexed
+from .walking import Walk, Wanted, read_by_index
 
 MAX_PAGE = 10_000
 _FEW = 1000

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from ...domain.flow import FlowState
 from ...domain.vocabulary import Status
-from .database import Database, Delete, Insert
+from .database import Database, Delete, Insert, unindexed
 from .recorder import Recorder
 
 _p = sa.bindparam
@@ -24,6 +24,8 @@ class Statements:
         c = events.c
         self.hash_at = sa.select(c.hash).where(c.position == _p("position"))
         self.streams_after = sa.select(c.stream).where(c.position > _p("position"))
+        by_stream = self._among(c.stream, "streams"), unindexed(c.position) > _p("position")
+        self.streams_after_among = sa.select(c.stream).where(*by_stream)
         self.read = sa.select(*recorder.columns).where(self._among(c.stream, "streams")).order_by(c.stream, c.version)
         is_flow = (c.stream > FlowState.prefix) & (c.stream < FlowState.prefix[:-1] + ";")
         self.flow_streams = sa.select(c.stream).where(is_flow, c.version == 1).order_by(c.stream)
@@ -44,7 +46,10 @@ class Statements:
         self.add_labels = Insert(tables.labels, "ON CONFLICT DO NOTHING")
         self.add_tallies = Insert.updating(tables.tallies, to="{1}.{0} + excluded.{0}")
         self.add_activity = Insert.updating(tables.activity, to="{1}.{0} + excluded.{0}")
-        self.running = sa.select(c.id, c.flow, c.line, c.kind, c.worker).where(c.status == Status.RUNNING.value)
+        self.running = sa.select(c.id, c.flow, c.line, c.kind, c.worker).where(
+            c.status == Status.RUNNING.value, sa.not_(self._among(c.worker, "workers"))
+        )
+        self.one_running = self.running.limit(1)
         self.oldest = (
             sa.select(c.position, c.id)
             .where(c.flow == _p("flow"), c.status == _p("status"), c.position > _p("after"))

@@ -40,8 +40,9 @@ class SqlLog(_Part):
     def hash_at(self, position: int) -> bytes | None:
         return next((row[0] for row in self._rows(self._sql.hash_at, position=position)), None)
 
-    def streams_after(self, position: int) -> Iterable[str]:
-        return {row[0] for row in self._rows(self._sql.streams_after, position=position)}
+    def streams_after(self, position: int, among: Collection[str] | None = None) -> Iterable[str]:
+        statement = self._sql.streams_after if among is None else self._sql.streams_after_among
+        return {row[0] for row in self._rows(statement, position=position, streams=packed(among or ()))}
 
     def read(self, streams: Collection[str]) -> Iterable[Recorded]:
         return self.application.mapper.unseal_rows(self._rows(self._sql.read, streams=packed(streams)))
@@ -67,8 +68,11 @@ class SqlListing(_Part):
         for insert, counts in ((self._sql.add_tallies, tallies), (self._sql.add_activity, activity)):
             self._locked.write(insert, [(*key, change) for key, change in counts.items() if change])
 
-    def running(self) -> list[Running]:
-        return list(map(Running._make, self._rows(self._sql.running)))
+    def running(self, but_on: Collection[str] = ()) -> list[Running]:
+        return list(map(Running._make, self._rows(self._sql.running, workers=packed(but_on))))
+
+    def anything_running(self) -> bool:
+        return bool(self._rows(self._sql.one_running, workers=packed(())))
 
     def oldest(self, flow: str, statuses: Iterable[str], after: int, limit: int) -> list[tuple[int, str]]:
         return sorted(

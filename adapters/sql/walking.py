@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from ...domain.errors import ConnectionLost
 from ...projections.listing import ListingRow
-from .database import Database, Rows, T, packed
+from .database import Database, Rows, T, packed, unindexed
 from .schema import STRETCH_BITS, stretch_of
 
 _LABEL_SAMPLE = 100
@@ -59,11 +59,6 @@ def read_by_index(database: Database, find: Callable[[Read], T]) -> T:
         return attempt()
     except ConnectionLost:
         return attempt()  # The pool held a connection from before a restart.
-
-
-def unindexed(number: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-    """The same value, in a form that tempts no planner to use the column's index."""
-    return number + _ZERO
 
 
 class Walk:

@@ -151,9 +151,10 @@ def test_after_an_outage_workers_get_a_lease_to_show_that_they_live(own_postgres
 
                 def sweep_as_if_the_outage_had_been_long(batch):
                     batch.transaction.connection.execute(workers.update().values(expires_at=0))
-                    return node.ticker._sweeper.sweep(batch, ())
+                    node.ticker._sweeper.sweep(batch, ())
 
-                assert node.writer.submit(sweep_as_if_the_outage_had_been_long, "test") == 1
+                node.writer.submit(sweep_as_if_the_outage_had_been_long, "test")
+                assert reasons(newcomer) == []
             gate.open()
             assert len(ledger.wait("order-1").attempts) == 1
 

@@ -64,10 +64,12 @@ def test_a_batch_is_capped_in_bytes(ledger, commits, monkeypatch):
     assert commits == [3, 3, 1]
 
 
-def test_what_another_process_wrote_is_seen_by_the_next_command(ledger, commits, url, clock):
+@pytest.mark.parametrize("beside", [0, 500])
+def test_what_another_process_wrote_is_seen_by_the_next_command(ledger, commits, url, clock, beside):
     ledger.start("orders", id="order-1")
     with Ledger(url, clock=clock) as other:
         other.cancel("order-1")
+        other.start_many("orders", range(beside))
     ledger.drain()
     assert ledger.get("order-1").status == "cancelled"
     assert ledger.get("order-1").attempts == ()
