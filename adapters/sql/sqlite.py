@@ -44,24 +44,26 @@ class Sqlite(Database):
     def __init__(self, path: Path, read_only: bool, may_create: bool) -> None:
         self._path, self._wal = path, f"{path}-wal"
         self._uri = f"{path.as_uri()}?mode={'ro' if read_only else 'rwc' if may_create else 'rw'}"
-        if read_only and not os.access(path.parent, os.W_OK) and not os.path.exists(self._wal):
-            self._uri += "&immutable=1"  # Reading a WAL database otherwise needs to create files beside it.
+        self._cannot_add_files = read_only and not os.access(path.parent, os.W_OK)
+        pooling: dict[str, Any] = {"poolclass": sa.QueuePool, "pool_use_lifo": True, "max_overflow": -1}
         engine = sa.create_engine(
             "sqlite://",
             creator=lambda: self.patiently(self._open),
-            poolclass=sa.QueuePool,
-            pool_use_lifo=True,
-            max_overflow=-1,
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,
+            **({"poolclass": sa.NullPool} if self._cannot_add_files else pooling),
         )
         super().__init__(engine, tables_in("sqlite"), str(path), read_only)
         self._head_query = f"SELECT position, hash FROM {self.tables.events.name} ORDER BY position DESC LIMIT 1"
         forks.watch(self)
 
     def _open(self) -> sqlite3.Connection:
+        # A WAL database that nobody has open can be read without creating files only as an immutable one.
+        # Such a connection would never see a later write, so it is not pooled.
+        frozen = self._cannot_add_files and not os.path.exists(self._wal)
+        uri = self._uri + "&immutable=1" * frozen
         connection = sqlite3.connect(
-            self._uri, uri=True, timeout=_BUSY_SECONDS, check_same_thread=False, cached_statements=256
+            uri, uri=True, timeout=_BUSY_SECONDS, check_same_thread=False, cached_statements=256
         )
         try:
             for setting in _SETTINGS:

@@ -117,6 +117,17 @@ def test_an_auditor_can_read_a_ledger_in_a_read_only_folder(public_folder):
     without_root(read)
 
 
+def test_such_an_auditor_sees_what_is_written_later(public_folder, monkeypatch):
+    url = f"sqlite:///{public_folder}/ledger.db"
+    Ledger(url).close()
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with Ledger(url, read_only=True) as reader:
+        assert reader.list() == []
+        with Ledger(url) as ledger:
+            launch(ledger, Script())
+            assert [each.id for each in reader.list()] == ["order-1"]
+
+
 def test_a_path_with_characters_special_to_uris_is_taken_as_it_is(tmp_path):
     path = tmp_path / "größe #1 50%.db"
     Ledger(sa.URL.create("sqlite", database=str(path))).close()
