@@ -18,6 +18,7 @@ PAGES = [
     "/executions?flow=done",
     "/executions?error=connection",
     "/executions?label=tenant%3Dacme",
+    "/executions?since=2020-01-01T00:00",
     "/executions/sample",
     "/flows",
     "/flows/done",

@@ -13,7 +13,7 @@ PREFIX = "rerun_"
 STRETCH_BITS = 11
 """Starts are indexed by time within each stretch of 2**11 positions, since a clock can be set back.
 
-A filter by time costs a seek for each stretch, and a walk within the two at its ends.
+A filter by time costs a seek for each stretch outside it, and a walk within the two at its ends.
 """
 
 # On SQLite only INTEGER makes a primary key the row id. "C" compares bytes, as SQLite does.
@@ -64,7 +64,8 @@ class Tables:
         self._index(self.executions, "next_rerun_at", "position", where="next_rerun_at IS NOT NULL")
         c = self.executions.c
         sa.Index(f"{PREFIX}executions_by_start", stretch_of(c.position), c.started_at)
-        cause = c.flow, c.status, c.step, c.error, sa.func.coalesce(c.error_status, sa.literal_column("0"))
+        lead = (disguised(c.flow), disguised(c.status)) if self._dialect == "sqlite" else (c.flow, c.status)
+        cause = *lead, c.step, c.error, sa.func.coalesce(c.error_status, sa.literal_column("0"))
         sa.Index(f"{PREFIX}executions_by_cause", *cause, c.position, **self._only("error IS NOT NULL"))
         self._index(self.executions, "flow", "rested_at", where="rested_at IS NOT NULL")
         self.labels = self._table("labels", _key("label", _Text), _key("position", _Number), clustered=True)
@@ -133,6 +134,11 @@ class Tables:
     def _only(self, where: str | None) -> dict[str, Any]:
         """For this dialect alone, since naming another makes SQLAlchemy import it."""
         return {f"{self._dialect}_where": sa.text(where)} if where else {}
+
+
+def disguised(text: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """The same text. Otherwise SQLite may rate the index by flow and status as high as the one by cause."""
+    return text.op("||")(sa.literal_column("''")).self_group()
 
 
 def stretch_of(position: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from ...domain.errors import ConnectionLost
 from ...projections.listing import ListingRow
 from .database import Database, Rows, T, packed, unindexed
-from .schema import STRETCH_BITS, stretch_of
+from .schema import STRETCH_BITS, disguised, stretch_of
 
 _LABEL_SAMPLE = 100
 _ZERO = sa.literal_column("0", sa.Integer)
@@ -61,6 +61,10 @@ def read_by_index(database: Database, find: Callable[[Read], T]) -> T:
         return attempt()  # The pool held a connection from before a restart.
 
 
+def _end(column: sa.ColumnElement[Any], pick: Any) -> sa.ScalarSelect[Any]:
+    return sa.select(pick(column)).scalar_subquery()
+
+
 class Walk:
     def __init__(self, read: Read, wanted: Wanted, limit: int, oldest_first: bool) -> None:
         self._read, self._wanted, self._limit, self._oldest_first = read, wanted, limit, oldest_first
@@ -93,13 +97,24 @@ class Walk:
 
     def _narrow_to_stretches_in_time(self) -> None:
         c, since, until = self._tables.executions.c, self._wanted.since, self._wanted.until
-        last = sa.select(stretch_of(sa.func.max(c.position)).label("number")).cte(recursive=True)
-        stretch = last.union_all(sa.select(last.c.number - 1).where(last.c.number > 0)).c.number
-        in_time = c.started_at.between(-(2**62) if since is None else since, 2**62 if until is None else until - 1)
-        one = sa.select(c.started_at).where(stretch_of(c.position) == stretch, in_time).order_by(c.started_at).limit(1)
-        ends = sa.select(sa.func.min(stretch), sa.func.max(stretch)).where(one.scalar_subquery().is_not(None))
-        [(low, high)] = self._read.rows(ends)
-        self._lowest, self._highest = (1, 0) if low is None else (low << STRETCH_BITS, (high + 1 << STRETCH_BITS) - 1)
+        in_time = [] if since is None else [c.started_at >= since]
+        in_time += [] if until is None else [c.started_at < until]
+        [(first, last)] = self._read.rows(sa.select(*(_end(c.position, pick) for pick in (sa.func.min, sa.func.max))))
+        if first is None:
+            return
+        first, last = first >> STRETCH_BITS, last >> STRETCH_BITS
+
+        def first_with_any(start: int, step: int, beyond: int) -> int:
+            tried = sa.select(unindexed(sa.cast(start, sa.BigInteger)).label("number")).cte(recursive=True)
+            number = tried.c.number
+            one = sa.select(c.started_at).where(stretch_of(c.position) == number, *in_time).order_by(c.started_at)
+            has_none = one.limit(1).scalar_subquery().is_(None) if self._read.on_postgres else ~one.exists()
+            tried = tried.union_all(sa.select(number + step).where(number != beyond, has_none))
+            return start + step * (int(self._read.rows(sa.select(sa.func.count()).select_from(tried))[0][0]) - 1)
+
+        low = first_with_any(first, +1, last + 1)
+        high = last if low > last else first_with_any(last, -1, low)
+        self._lowest, self._highest = low << STRETCH_BITS, (high + 1 << STRETCH_BITS) - 1
 
     def _by_smallest_set(self) -> sa.Select[Any]:
         labels, values = self._wanted.labels, self._wanted.values
@@ -154,9 +169,12 @@ class Walk:
     def _in_group(self, groups: sa.Subquery, key: Iterable[str]) -> sa.Select[Any]:
         row = self._tables.executions.alias()
         lead, *others = key
+        only_by_cause = "error" in others and not self._read.on_postgres
         query = sa.select(row.c.position).where(*self._in_time(row), *self._labelled(row.c.position))
-        for name in others:
-            if name == "error_status":  # As the index has it.
+        for name in others if self._read.on_postgres else key:
+            if only_by_cause and name in ("flow", "status"):
+                query = query.where(disguised(row.c[name]) == disguised(groups.c[name]))
+            elif name == "error_status":  # As the index has it.
                 query = query.where(sa.func.coalesce(row.c[name], _ZERO) == unindexed(groups.c[name]))
             else:
                 query = query.where(row.c[name] == groups.c[name])
@@ -164,8 +182,6 @@ class Walk:
             # Given plain equality it may walk the primary key and filter. This order only the one index has.
             only = sa.func.any(sa.func.array_append(sa.text("'{}'::text[]"), groups.c[lead]))
             query = query.where(row.c[lead] == only).order_by(self._directed(row.c[lead]))
-        else:
-            query = query.where(row.c[lead] == groups.c[lead])
         return self._first(query, row.c.position).correlate(groups)
 
     def _first(self, query: sa.Select[Any], position: sa.ColumnElement[Any]) -> sa.Select[Any]:
