@@ -296,6 +296,9 @@ class WorkersResumed(Event):
     """Claims go on."""
 
 
+ENDINGS = (ExecutionSucceeded, RerunNotScheduled)
+"""The events that bring a live execution to rest."""
+
 EVENTS: dict[str, type[Event]] = {
     event.__name__: event
     for event in (

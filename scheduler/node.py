@@ -24,7 +24,6 @@ from .writer import Writer
 log = logging.getLogger("rerun_ledger")
 
 CommitListener = Callable[[Sequence[e.Recorded]], None]
-_ENDINGS = (e.ExecutionSucceeded, e.RerunNotScheduled)
 
 
 class Node:
@@ -86,7 +85,7 @@ class Node:
         if batch.projector.unseen_work:
             self._wake()
         if self._watchers:
-            ended = {recorded.originator_id for recorded in batch.records if type(recorded.event) in _ENDINGS}
+            ended = {recorded.originator_id for recorded in batch.records if type(recorded.event) in e.ENDINGS}
             for signal, stream in list(self._watchers.items()):
                 if stream in ended:
                     signal.set()

@@ -14,8 +14,8 @@ import orjson
 
 from ..domain import flow_requests
 from ..domain.definition import Definition, StepSpec
-from ..domain.errors import LedgerError
-from ..domain.times import EPOCH, to_micros
+from ..domain.errors import InvalidArgument, LedgerError
+from ..domain.times import EPOCH, seconds_or_duration, to_micros
 from .assignments import Term
 from .batch import Batch
 from .codebook import STEP_TYPES, Codebook, Registration, covers, holding
@@ -24,6 +24,13 @@ from .store import WorkerRow
 from .writer import Writer
 
 log = logging.getLogger("rerun_ledger")
+
+
+def checked_lease(lease: float | timedelta | str) -> timedelta:
+    span = seconds_or_duration(lease)
+    if span < timedelta(seconds=0.1):
+        raise InvalidArgument(f"lease must be at least 0.1 seconds, got {lease!r}.")
+    return span
 
 
 class Presence:

@@ -10,7 +10,7 @@ from ..following.follower import POLL_SECONDS
 from ..ledger import Ledger
 from .bridge import in_thread
 
-_ENDINGS = [event.__name__ for event in (e.ExecutionSucceeded, e.RerunNotScheduled)]
+_ENDINGS = [event.__name__ for event in e.ENDINGS]
 _FIRST_PAUSE_SECONDS = 0.002
 _PAUSE_AFTER_ERROR_SECONDS = 0.5
 

@@ -13,7 +13,6 @@ from ...domain.definition import StepSpec
 from ...domain.errors import InvalidArgument, UnstorableValue
 from ...domain.names import checked_name
 from ...domain.outcomes import Failed, Filtered, Listed, Outcome, Succeeded, error_detail
-from ...domain.times import seconds_or_duration
 from ...domain.values import encode
 from ...domain.vocabulary import ErrorKind
 from ...scheduler import desk
@@ -21,6 +20,7 @@ from ...scheduler.batch import Batch
 from ...scheduler.claims import Claimant
 from ...scheduler.classify import failure_of
 from ...scheduler.codebook import STEP_TYPES, signature_of
+from ...scheduler.presence import checked_lease
 from ...scheduler.store import Holding
 from ...scheduler.tasks import MAX_LOOP_ITEMS, Hooks
 from .jobs import Job, Token
@@ -54,11 +54,9 @@ class Engine:
         upkeep: Callable[[], desk.Upkeep],
         hooks: Hooks,
     ) -> None:
-        self.name, self.lease = checked_name(name, "An engine's name"), seconds_or_duration(lease)
+        self.name, self.lease = checked_name(name, "An engine's name"), checked_lease(lease)
         if len(name) > _MAX_NAME_LENGTH:
             raise InvalidArgument(f"An engine's name is at most {_MAX_NAME_LENGTH} characters, got {len(name)}.")
-        if self.lease < timedelta(seconds=0.1):
-            raise InvalidArgument(f"lease must be at least 0.1 seconds, got {lease!r}.")
         self.step_types = frozenset(checked_name(each, "A step type") for each in _listed(step_types, "step_types"))
         self.flows = frozenset(checked_name(each, "A flow's name") for each in _listed(flows, "flows"))
         self._ledger_id, self._write, self._upkeep, self._hooks = ledger_id, write, upkeep, hooks

@@ -40,6 +40,12 @@ class BulkOptions(Filter, total=False):
     """Called after each commit, with its results and the number selected."""
 
 
+def filter_in(options: BulkOptions) -> Filter:
+    """With any unknown key left in, for the filter's own check to name."""
+    own = BulkOptions.__annotations__.keys() - Filter.__annotations__.keys()
+    return cast(Filter, {key: value for key, value in options.items() if key not in own})
+
+
 class Bulk(Operating, Reading):
     """The selection is fixed when the call begins, so each execution is acted on once, oldest first.
 
@@ -66,8 +72,7 @@ class Bulk(Operating, Reading):
     def _act_on_many(
         self, action: Action, ids: Iterable[str] | None, options: BulkOptions
     ) -> builtins.list[BulkResult]:
-        own = BulkOptions.__annotations__.keys() - Filter.__annotations__.keys()
-        filter = cast(Filter, {key: value for key, value in options.items() if key not in own})
+        filter = filter_in(options)
         by, dry_run, progress = options.get("by"), options.get("dry_run"), options.get("progress")
         if by is not None:
             checked_name(by, "by")

@@ -13,15 +13,15 @@ from weakref import WeakSet
 import sqlalchemy as sa
 
 from ...domain import presets
-from ...domain.errors import InvalidArgument, NotAllowed
+from ...domain.errors import NotAllowed
 from ...domain.names import checked_name
 from ...domain.policy import Policy
-from ...domain.times import seconds_or_duration
 from ...scheduler.batch import Batch
 from ...scheduler.clock import Clock
 from ...scheduler.codebook import Codebook
 from ...scheduler.flows import checked_policy
 from ...scheduler.node import CommitListener, Node
+from ...scheduler.presence import checked_lease
 from ...scheduler.tasks import Hooks
 from ..sql.opening import open_database
 from ..sql.store import SqlStore
@@ -55,9 +55,7 @@ class Core:
         """
         self.default_policy = presets.default() if default_policy is None else checked_policy(default_policy)
         self.max_batch_bytes, self.read_only = max_batch_bytes, read_only
-        self._clock, self._lease = clock, seconds_or_duration(lease)
-        if self._lease < timedelta(seconds=0.1):
-            raise InvalidArgument(f"lease must be at least 0.1 seconds, got {lease!r}.")
+        self._clock, self._lease = clock, checked_lease(lease)
         self._codebook, self._hooks = Codebook(), Hooks()
         self._commit_listeners: list[CommitListener] = []
         self._open_store = SqlStore(open_database(url_or_engine, schema, read_only, create), clock)

@@ -23,10 +23,8 @@ from ...scheduler.chores import CHORES
 from ..sql.finding import MAX_PAGE, Filter, Finder
 from ..sql.transaction import SqlTransaction
 from .auditing import Auditing
-from .bulk import Bulk, BulkOptions
+from .bulk import Bulk, BulkOptions, filter_in
 from .bulk_actions import NO_LONGER_MATCHES, BulkResult
-
-_OWN_OPTIONS = BulkOptions.__annotations__.keys() - Filter.__annotations__.keys()
 
 
 class Erasing(Bulk, Auditing):
@@ -47,7 +45,7 @@ class Erasing(Bulk, Auditing):
         if not options.get("dry_run"):
             self._take_mail()
         if cutoff is not None and ids is None:
-            ids = self._ended_by(cutoff, cast(Filter, {k: v for k, v in options.items() if k not in _OWN_OPTIONS}))
+            ids = self._ended_by(cutoff, filter_in(options))
         results = self._act_on_many(partial(_purge, cutoff), ids, options)
         if not options.get("dry_run"):
             self._scrub()

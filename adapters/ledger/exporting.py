@@ -14,7 +14,6 @@ import sqlalchemy as sa
 
 from ...domain.errors import InvalidArgument
 from ...projections.sheets import SHEETS
-from ...scheduler.inbox import absorb_inbox
 from ..audit.chain import head_text, parse_head
 from ..audit.export_format import BadExport, File, export_lines
 from ..audit.log import Log, Progress, no_progress
@@ -113,11 +112,6 @@ class Exporting(Reading):
         if self._store.database.refusal_to_write and self._store.has_mail():
             log.warning("Some starts that hosts have committed are not in the log yet. Run a worker to move them in.")
         return Log(self._store.database)
-
-    def _take_mail(self) -> None:
-        store = self._store
-        while not store.database.refusal_to_write and store.has_mail() and self._write(absorb_inbox, None):
-            pass
 
 
 def write_lines(file: File, lines: Iterable[bytes]) -> None:

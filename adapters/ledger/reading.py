@@ -92,12 +92,17 @@ class Reading(Core):
             if row.working and row.place and row.expires_at > now
         ]
 
+    def _take_mail(self) -> None:
+        """Moves starts that hosts have committed into the log, where this ledger may write."""
+        store = self._store
+        while not store.database.refusal_to_write and store.has_mail() and self._write(absorb_inbox, None):
+            pass
+
     def _history(self, id: str, at: AsOf = None) -> builtins.list[e.Recorded]:
         store = self._store
         history = store.application.history(ExecutionState, str(id))
-        if not history and not store.database.refusal_to_write:
-            while store.has_mail():  # A start that the host committed is there at once, worker or no worker.
-                self._write(absorb_inbox, None)
+        if not history:
+            self._take_mail()  # A start that the host committed is there at once, worker or no worker.
             history = store.application.history(ExecutionState, str(id))
         if not history:
             raise unknown_execution(id)
