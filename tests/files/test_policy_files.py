@@ -137,7 +137,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, name, encoding):
         ("self = 1", "unknown option 'self'"),
         ("# nothing yet", "sets no option"),
         ('{"reruns": 3, "reruns": 4}', "'reruns' is given twice"),
-        ('{"reruns": 3,\n}', "line 2"),
+        ('{"reruns": 3,\n"waits" []}', "line 2"),
         ('{"reruns": 3}\n{"reruns": 4}', "line 2"),
     ],
 )
