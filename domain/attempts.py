@@ -5,7 +5,7 @@ from . import events as e
 from .errors import nearest
 from .execution import ExecutionState
 from .flow import FlowState
-from .outcomes import Failed, Listed, Outcome, Report, Succeeded, error_detail, retry_after_seconds
+from .outcomes import Completed, Failed, Listed, Outcome, Report, Succeeded, error_detail, retry_after_seconds
 from .settling import settle
 from .vocabulary import AttemptKind, Ending, ErrorKind
 from .walk import Action, Move, Walk
@@ -158,6 +158,8 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
             attempt=attempt, step=step.name, visit=visit, items=outcome.length, checkpoint=step.checkpoint
         )
         work.record(execution, listed, outcome.items)
+    elif isinstance(outcome, Completed):
+        work.record(execution, e.InputCompleted(attempt=attempt), outcome.input)
     else:
         work.record(execution, e.StepSkipped(attempt=attempt, step=step.name, visit=visit))
 

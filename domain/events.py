@@ -119,6 +119,10 @@ class AttemptStopped(AttemptEvent):
     step: str
 
 
+class InputCompleted(AttemptEvent):
+    """Payload: the input with the defaults that its type made up, so that every step sees the same ones."""
+
+
 # Steps
 
 
@@ -304,7 +308,7 @@ EVENTS: dict[str, type[Event]] = {
     for event in (
         *(ExecutionStarted, ExecutionSucceeded, ExecutionResolved, ExecutionPurged),
         *(ManualRerunRequested, CancelRequested),
-        *(AttemptStarted, AttemptResumed, AttemptHandedBack, AttemptLost, AttemptStopped),
+        *(AttemptStarted, AttemptResumed, AttemptHandedBack, AttemptLost, AttemptStopped, InputCompleted),
         *(StepSucceeded, StepFailed, StepSkipped, LoopStarted, DelayStarted, LateReportNoted),
         *(RerunScheduled, RerunNotScheduled, SlotDropped, RerunHeld, ManualRerunRefused),
         *(FlowCreated, FlowEdited, FlowSwitchedOff, FlowSwitchedOn, FlowDeleted, FlowPurged),

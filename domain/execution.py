@@ -88,7 +88,8 @@ class ExecutionState(Aggregate):
     started_at: datetime
     changed_at: datetime
     status: Status
-    input: bytes | None
+    input: bytes | None  # As steps get it.
+    given_input: bytes | None  # As it was started, which is what a repeated start is compared with.
 
     # Most executions never set these, so they start as class attributes.
     pending: Pending | None = None
@@ -144,7 +145,8 @@ class ExecutionState(Aggregate):
 
     @folds(e.ExecutionStarted)
     def _started(self, event: e.ExecutionStarted, recorded: e.Recorded) -> None:
-        self.origin, self.flow, self.input = event, event.flow, recorded.payload
+        self.origin, self.flow = event, event.flow
+        self.input = self.given_input = recorded.payload
         self.position, self.started_at = recorded.position, recorded.at
         self._become(Status.QUEUED, recorded.at, Pending(AttemptKind.INITIAL, recorded.at))
 
@@ -173,7 +175,8 @@ class ExecutionState(Aggregate):
 
     @folds(e.ExecutionPurged)
     def _purged(self, event: e.Event, recorded: e.Recorded) -> None:
-        self.purged, self.has_payloads, self.input, self.passed_over = True, False, None, None
+        self.purged, self.has_payloads = True, False
+        self.input = self.given_input = self.passed_over = None
         self.failure = self.failure and self.failure._replace(detail=None)
         self.progress.erase()
         if self.pending:
@@ -217,6 +220,10 @@ class ExecutionState(Aggregate):
             self._fail(self.passed_over._replace(ending=event.ending, at=recorded.at))
         else:
             self._fail(Failure(event.ending, event.step, recorded.at))
+
+    @folds(e.InputCompleted)
+    def _input_completed(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.input = recorded.payload
 
     # Steps
 

@@ -39,7 +39,13 @@ class Listed(NamedTuple):
     length: int
 
 
-Outcome = Succeeded | Failed | Filtered | Listed
+class Completed(NamedTuple):
+    """The step has not run: the input's type made up defaults, which go on record first."""
+
+    input: bytes
+
+
+Outcome = Succeeded | Failed | Filtered | Listed | Completed
 
 
 class Report(NamedTuple):

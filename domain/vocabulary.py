@@ -88,6 +88,7 @@ class Reason(StrEnum):
     BREAKER_OPEN = "breaker_open"
     PAUSED = "paused"
     CODE_MISSING = "code_missing"
+    STEPS_HUNG = "steps_hung"
     # A manual rerun refused
     ALREADY_SUCCEEDED = "already_succeeded"
     STILL_RUNNING = "still_running"

@@ -58,7 +58,7 @@ class Work(ABC):
     def started_as(self, id: str) -> tuple[str, bytes | None] | None:
         """The flow and input that an id already has."""
         existing = self.find_execution(id)
-        return (existing.flow, existing.input) if existing else None
+        return (existing.flow, existing.given_input) if existing else None
 
     def flow(self, name: str) -> FlowState:
         if flow := self.find_flow(name):

@@ -12,7 +12,7 @@ from ..domain.names import label_text
 from ..domain.times import to_micros
 from ..domain.vocabulary import LIVE, Ending, Status
 
-UNLISTED = frozenset({e.StepSucceeded, e.StepSkipped, e.LoopStarted, e.LateReportNoted})
+UNLISTED = frozenset({e.StepSucceeded, e.StepSkipped, e.LoopStarted, e.LateReportNoted, e.InputCompleted})
 """Events that by themselves change no row of any projection."""
 
 MICROS_PER_HOUR = 3_600_000_000

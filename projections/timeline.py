@@ -123,6 +123,8 @@ def _describe_attempt(event: e.AttemptEvent) -> str:
             return f'was lost at step "{event.step}": the lease of {event.worker} ran out'
         case e.AttemptStopped():
             return _STOPPED[event.ending].format(event.step)
+        case e.InputCompleted():
+            return "recorded the defaults that the input's type made up"
     return "resumed"
 
 

@@ -56,6 +56,7 @@ def check_turn(turn: Turn, running: Sequence[Running], past: Past, problems: Pro
         Reason.BREAKER_OPEN: kind is AttemptKind.AUTO and bool(flow.policy.breaker) and opened_at < turn.position,
         Reason.SEQUENTIAL: flow.policy.concurrency.sequential,
         Reason.CODE_MISSING: True,
+        Reason.STEPS_HUNG: True,
     }
     if not possible.get(turn.move) or (hold and hold.reason in (Reason.PAUSED, Reason.FLOW_SWITCHED_OFF)):
         found = f"what held it was {hold.reason}" if hold else "nothing held it"

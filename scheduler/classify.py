@@ -7,11 +7,14 @@ import errno
 import logging
 import traceback
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from functools import lru_cache
+from types import FrameType
 from typing import Any
 
 from ..domain.errors import InvalidArgument, LedgerError, nearest
 from ..domain.outcomes import Failed, RetryAfter, error_detail
+from ..domain.times import spoken_duration
 from ..domain.vocabulary import ErrorKind
 
 log = logging.getLogger("rerun_ledger")
@@ -68,7 +71,7 @@ _KINDS = {
 _UNREACHABLE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN)
 
 
-def failure_of(error: BaseException, classifiers: Sequence[Classifier] = ()) -> Failed:
+def failure_of(error: BaseException, classifiers: Sequence[Classifier] = (), logs: Sequence[str] = ()) -> Failed:
     """Never raises: whatever a step threw, its failure gets recorded."""
     frames = [
         f"{frame.f_code.co_filename.rpartition('/')[2]}:{line} in {frame.f_code.co_name}"
@@ -89,6 +92,12 @@ def failure_of(error: BaseException, classifiers: Sequence[Classifier] = ()) -> 
         except Exception:
             log.exception("The classifier %r failed, and was passed over.", classifier)
     return Failed(ErrorKind.UNKNOWN, detail)
+
+
+def timeout_failure(timeout: timedelta, stack: Sequence[FrameType] = (), logs: Sequence[str] = ()) -> Failed:
+    """`stack` is where the step stood when its time ran out, outermost frame first."""
+    message = f"The step was still running after its timeout of {spoken_duration(timeout.total_seconds())}."
+    return Failed(ErrorKind.TIMEOUT, error_detail("TimeoutError", message))
 
 
 def _built_in(error: BaseException) -> StepError | None:

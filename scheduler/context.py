@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import orjson
 
 from ..domain.errors import nearest
+from ..domain.outcomes import Completed
 from ..domain.values import decode
 from ..domain.walk import Move
 from .assignments import Assignment, Term, idempotency_key
@@ -28,6 +29,10 @@ class Run:
         self.assignment, self.codebook, self.ledger_id = assignment, codebook, ledger_id
         self.in_memory: dict[str, Any] = {}  # Background steps' results.
         self.items: tuple[bytes | None, list[Any]] = None, []  # The present loop's, parsed once.
+
+    def check_input(self) -> Completed | None:
+        """Asked before each step. Raises if the input does not fit; returns one that must be recorded first."""
+        return None
 
 
 class Context(Generic[Input]):

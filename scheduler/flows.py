@@ -16,7 +16,7 @@ from ..domain.names import checked_name
 from ..domain.policy import Policy
 from ..domain.schedule import Schedule
 from ..domain.times import ZERO, parse_duration, seconds_or_duration
-from ..domain.values import encode_settings
+from ..domain.values import encode, encode_settings
 from .annotations import Annotations, adapter_for, underlying
 
 StepFunction = TypeVar("StepFunction", bound=Callable[..., Any])
@@ -61,6 +61,15 @@ class StepCode:
         if Goto in typing.get_args(returned):
             returned = typing.Union[(*(each for each in typing.get_args(returned) if each is not Goto), None)]
         return None if returned is Goto else adapter_for(returned)
+
+    def encode_output(self, value: Any) -> bytes:
+        output = encode(value, "output", typed=self.output_type is not None)
+        if self.output_type is not None:
+            self.output_type.validate_json(output)  # Fail here, not in the later step that reads it.
+        return output
+
+    def encode_items(self, items: list[Any]) -> bytes:
+        return encode(items, "items")
 
     def check_annotations(self) -> None:
         """Raises now what the first call would."""

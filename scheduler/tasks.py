@@ -10,7 +10,6 @@ from itertools import islice
 from typing import Any
 
 from ..domain.outcomes import Filtered, Listed, Outcome, Succeeded
-from ..domain.values import encode
 from ..domain.walk import Action, Move
 from .classify import Classifier, failure_of
 from .context import Context, Run
@@ -73,7 +72,9 @@ class Task:
         move, code, context = self.move, self.code, self.context
         if self.run.term and self.run.term.is_over:
             return None  # The process was frozen past its lease, and another may have run this step since.
-        if move.step.filtered and move.item is None and code.when and not _passes(code.when(context)):
+        if completed := self.run.check_input():
+            self.outcome = completed
+        elif move.step.filtered and move.item is None and code.when and not _passes(code.when(context)):
             self.outcome = Filtered()
         elif move.action is Action.LIST_ITEMS and code.for_each:
             items = code.for_each(context)
@@ -82,7 +83,7 @@ class Task:
             items = list(islice(items, MAX_LOOP_ITEMS + 1))
             if len(items) > MAX_LOOP_ITEMS:
                 raise ValueError(f"for_each gave more than {MAX_LOOP_ITEMS:,} items. Split the work among executions.")
-            self.outcome = Listed(encode(items, "items"), len(items))
+            self.outcome = Listed(code.encode_items(items), len(items))
         else:
             value = code.function(context)
             if type(value) is not dict and value is not None and inspect.isawaitable(value):
@@ -99,11 +100,7 @@ class Task:
                 self.run.in_memory[self.move.step.name] = value
             self.outcome = Succeeded(None, goto)
             return
-        typed = self.code.output_type
-        output = encode(value, "output", typed=typed is not None)
-        if typed is not None:
-            typed.validate_json(output)  # Fail here, not in the later step that reads it.
-        self.outcome = Succeeded(output, goto)
+        self.outcome = Succeeded(self.code.encode_output(value), goto)
 
     def _raised(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
