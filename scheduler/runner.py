@@ -7,11 +7,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from ..domain.outcomes import Failed, Outcome, error_detail
-from ..domain.times import spoken_duration
-from ..domain.vocabulary import ErrorKind
+from ..domain.outcomes import Outcome
 from ..domain.walk import Action, Move
 from .assignments import Assignment, Term
+from .classify import timeout_failure
 from .clock import Clock
 from .codebook import Codebook
 from .context import Run
@@ -95,6 +94,8 @@ class Runner:
         if self._timed:
             real, by_clock = self._times()
             for task in [t for t in self._timed if t.deadline and (real >= t.deadline[0] or by_clock >= t.deadline[1])]:
+                assert task.move.step.timeout is not None
+                task.timed_out = timeout_failure(task.move.step.timeout, task.stack(), task.log.lines())
                 self._abandon(task)
                 if self._awaited.get(task.run) is task:
                     self._take_turn(task)
@@ -155,9 +156,8 @@ class Runner:
     def _take_turn(self, task: Task) -> None:
         del self._awaited[task.run]
         outcome = task.outcome
-        if task.abandoned and (timeout := task.move.step.timeout) is not None:
-            message = f"The step was still running after its timeout of {spoken_duration(timeout.total_seconds())}."
-            outcome = Failed(ErrorKind.TIMEOUT, error_detail("TimeoutError", message))
+        if task.abandoned:
+            outcome = task.timed_out
         elif isinstance(task.interruption, KeyboardInterrupt):
             self.interrupt = task.interruption
         elif outcome is None:

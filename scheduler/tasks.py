@@ -2,11 +2,14 @@
 
 import asyncio
 import inspect
+import sys
 import threading
+import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
+from types import FrameType
 from typing import Any
 
 from ..domain.outcomes import Filtered, Listed, Outcome, Succeeded
@@ -14,6 +17,7 @@ from ..domain.walk import Action, Move
 from .classify import Classifier, failure_of
 from .context import Context, Run
 from .flows import Goto, StepCode
+from .step_logs import StepLog
 
 Instrument = Callable[[Context[Any]], AbstractContextManager[object]]
 """Wraps each call of a step, on the thread or task that makes it."""
@@ -33,18 +37,35 @@ class Task:
     """Ends with an `outcome`, or without one if it was interrupted or never began."""
 
     outcome: Outcome | None = None
+    timed_out: Outcome | None = None
     interruption: BaseException | None = None
     finished = False
     abandoned = False
     deadline: tuple[float, float] | None = None  # By real time, and by the ledger's clock.
     future: "asyncio.Task[None] | None" = None
+    thread: int | None = None
 
     def __init__(self, run: Run, move: Move, code: StepCode, hooks: Hooks) -> None:
         self.run, self.move, self.code, self._hooks = run, move, code, hooks
         self.context: Context[Any] = Context(run, move, code)
+        self.log = StepLog()
+
+    def stack(self) -> list[FrameType]:
+        """Where the step stands, outermost frame first."""
+        if self.future is None:
+            innermost = sys._current_frames().get(self.thread or 0)
+            return [frame for frame, _ in traceback.walk_stack(innermost)][::-1] if innermost else []
+        frames = []
+        awaited: Any = self.future.get_coro()
+        while frame := getattr(awaited, "cr_frame", None):
+            frames.append(frame)
+            awaited = awaited.cr_await
+        return frames
 
     def call(self) -> Awaitable[Any] | None:
         """Runs sync code. A wrapper around an async function leaves something to await, which is returned."""
+        self.thread = threading.get_ident()
+        self.log.capture()
         try:
             if self._hooks.instruments:
                 with self._instrumented(self._hooks.instruments):
@@ -55,6 +76,7 @@ class Task:
             return None
 
     async def call_async(self, begun: Awaitable[Any] | None = None) -> None:
+        self.log.capture()
         try:
             with self._instrumented(self._hooks.instruments):
                 if awaitable := begun or self._call():
@@ -106,7 +128,7 @@ class Task:
         if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
             self.interruption = error
         else:
-            self.outcome = failure_of(error, self._hooks.classifiers)
+            self.outcome = failure_of(error, self._hooks.classifiers, self.log.lines())
 
 
 def _passes(verdict: object) -> bool:
