@@ -141,7 +141,7 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
         if match := step.rule_for(outcome.error, outcome.status):
             number, rule = match
             retried = execution.spent.rules.get((step.name, number), 0)
-            passed_over = rule.then == "continue" and retried >= rule.retries
+            passed_over = rule.then == "continue" and (retried >= rule.retries or not outcome.retryable)
         failed = _step_failed(
             attempt=attempt,
             step=step.name,
@@ -151,6 +151,7 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
             status=outcome.status,
             retry_after=retry_after_seconds(outcome.retry_after, work.now),
             passed_over=passed_over or None,
+            retryable=None if outcome.retryable else False,
         )
         work.record(execution, failed, outcome.detail)
     elif isinstance(outcome, Listed):

@@ -13,7 +13,9 @@ _SECOND = timedelta(seconds=1)
 
 def note_failure(work: Work, flow: FlowState, execution: ExecutionState) -> None:
     breaker, failure = flow.policy.breaker, execution.failure
-    if not (breaker and failure and failure.error and flow.policy.reruns_error(failure.error, failure.status)):
+    if not (breaker and failure and failure.error and failure.retryable):
+        return
+    if not flow.policy.reruns_error(failure.error, failure.status):
         return
     gauge = work.gauge(flow.id)
     gauge.failures += 1

@@ -125,6 +125,8 @@ class _Case:
             self.facts.update(step=failure.step, error=failure.error, status=failure.status)
             if failure.ending is not Ending.ERROR:
                 self.facts["ending"] = failure.ending
+            if not failure.retryable:
+                self.facts["retryable"] = False
 
     @property
     def failure(self) -> Failure:
@@ -196,7 +198,7 @@ class _Case:
         error = self.facts["error"] = failure.error or policy.recovery.as_error
         if policy.reruns == 0:
             return self._give_up(Reason.AUTO_DISABLED)
-        if error is None or not policy.reruns_error(error, failure.status):
+        if error is None or not failure.retryable or not policy.reruns_error(error, failure.status):
             return self._give_up(Reason.NOT_RETRYABLE)
         if budget.exhausted:
             switches_off = (
@@ -235,6 +237,8 @@ class _Case:
         if not match:
             return None
         number, rule = match
+        if not failure.retryable:  # The rule then says to stop, so no error handler takes over.
+            return self.decline(Reason.NOT_RETRYABLE, rule=number)
         used = self.execution.spent.rules.get((failure.step, number), 0)
         if used >= rule.retries:
             return self.decline(Reason.STEP_RULE, rule=number, number=used, limit=rule.retries)

@@ -147,6 +147,7 @@ class StepFailed(StepEvent):
     status: int | None = None
     retry_after: float | None = None  # Seconds; negative where the value sent was unusable.
     passed_over: Literal[True] | None = None
+    retryable: Literal[False] | None = None  # The step said that no policy or rule may rerun it.
 
 
 class StepSkipped(StepEvent):
@@ -188,6 +189,7 @@ class Decision(Event):
     step: str | None = None
     error: ErrorKind | None = None
     status: int | None = None
+    retryable: Literal[False] | None = None
     # The budget
     rule: int | None = None  # The step's rule that applied; 1 for its first.
     number: int | None = None

@@ -38,6 +38,7 @@ class Failure(NamedTuple):
     status: int | None = None
     retry_after: float | None = None
     detail: bytes | None = None
+    retryable: bool = True
 
 
 @dataclass(slots=True)
@@ -100,7 +101,8 @@ class ExecutionState(Aggregate):
     closing: Reason | None = None  # A person's act that ends whatever is pending.
     claim = 0  # The version of the event that gave a worker the attempt; 0 when none has it.
     group: str | None = None
-    passed_over: Failure | None = None  # The first failure that this attempt continued past.
+    passed_over: Failure | None = None  # The first failure that this attempt continued past; a retryable one if any.
+    unretryable: tuple[tuple[Visit, Failure], ...] = ()  # Passed over, and left out until a manual rerun.
     delay: Visit | None = None
     joined: frozenset[Visit] = _NONE  # Background steps that succeeded under this claim.
     losses_in_a_row = 0
@@ -175,7 +177,7 @@ class ExecutionState(Aggregate):
 
     @folds(e.ExecutionPurged)
     def _purged(self, event: e.Event, recorded: e.Recorded) -> None:
-        self.purged, self.has_payloads = True, False
+        self.purged, self.has_payloads, self.unretryable = True, False, ()
         self.input = self.given_input = self.passed_over = None
         self.failure = self.failure and self.failure._replace(detail=None)
         self.progress.erase()
@@ -192,6 +194,10 @@ class ExecutionState(Aggregate):
             if grant.restart is not Restart.FAILED_STEP:
                 self.progress.keep(event.reuses)
             self.left_out, self.passed_over = {}, None
+            if grant.kind is AttemptKind.MANUAL:
+                self.unretryable = ()
+            for visit, failure in self.unretryable:
+                self._pass_over(visit, failure)
         self.attempts.append(Attempt(event.attempt, event.kind, event.flow_version, recorded.at, recorded.by))
         self.group = event.group
         self._claimed(recorded)
@@ -249,12 +255,19 @@ class ExecutionState(Aggregate):
             event.status,
             event.retry_after,
             recorded.payload,
+            event.retryable is None,
         )
-        if event.passed_over:
-            self.left_out[event.step, event.visit] = True
-            self.passed_over = self.passed_over or failure
-        else:
+        if not event.passed_over:
             self._fail(failure)
+            return
+        self._pass_over((event.step, event.visit), failure)
+        if not failure.retryable:
+            self.unretryable += (((event.step, event.visit), failure),)
+
+    def _pass_over(self, visit: Visit, failure: Failure) -> None:
+        self.left_out[visit] = True
+        if self.passed_over is None or (failure.retryable and not self.passed_over.retryable):
+            self.passed_over = failure
 
     @folds(e.StepSkipped)
     def _step_skipped(self, event: e.StepSkipped, recorded: e.Recorded) -> None:

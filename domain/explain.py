@@ -176,6 +176,8 @@ class _Speaker:
         happened, limit = self._happened, d.limit or 0
         policy = "the new policy" if d.called_off else "this policy"
         match d.reason:
+            case Reason.NOT_RETRYABLE if d.retryable is False:
+                return f"{happened}, and the step said that this failure must not be rerun", _BY_HAND
             case Reason.NOT_RETRYABLE:
                 return f"{happened}, which {policy} does not rerun", _BY_HAND
             case Reason.AUTO_DISABLED:

@@ -26,6 +26,7 @@ class Failed(NamedTuple):
     detail: bytes
     status: int | None = None
     retry_after: RetryAfter | None = None
+    retryable: bool = True  # False: the step said that no policy or rule may rerun it.
 
 
 class Filtered(NamedTuple):
