@@ -24,6 +24,7 @@ format: $(VENV)/tools
 	$(BIN)/ruff format --quiet .
 
 # Benchmarks share the tests' throw-away servers. The peers have an environment of their own.
+# `make bench ARGS='service lone --only far'` runs some of them; ARGS=--help lists the shapes.
 bench: $(VENV)/tools $(VENV)/linked .venv-peers/installed
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.compare $(ARGS)
 

@@ -5,14 +5,14 @@ LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 130, 440, 26
 
 
 def write_chart(path, rates):
-    """`rates` is executions a second, by database and system."""
+    """`rates` is executions a second, by heading and system. Each heading's bars have their own scale."""
     parts, y = ['<text x="16" y="26" font-weight="600">flaky-3: executions a second, every commit synced</text>'], 36
-    for database in dict.fromkeys(database for database, _ in rates):
+    for heading, by_system in rates.items():
         y += ROW_HEIGHT
-        parts.append(f'<text x="16" y="{y}" fill="#57606a">{database}</text>')
-        for rate, system in sorted(((r, s) for (d, s), r in rates.items() if d == database), reverse=True):
+        parts.append(f'<text x="16" y="{y}" fill="#57606a">{heading}</text>')
+        for rate, system in sorted(((rate, system) for system, rate in by_system.items()), reverse=True):
             y += ROW_HEIGHT
-            width, colour = BAR_WIDTH * rate / max(rates.values()), "#1f6feb" if system == "ledger" else "#afb8c1"
+            width, colour = BAR_WIDTH * rate / max(by_system.values()), "#1f6feb" if system == "ledger" else "#afb8c1"
             parts += [
                 f'<text x="{LABEL_WIDTH - 8}" y="{y}" text-anchor="end">{NAMES[system]}</text>',
                 f'<rect x="{LABEL_WIDTH}" y="{y - 14}" width="{width:.0f}" height="18" rx="2" fill="{colour}"/>',

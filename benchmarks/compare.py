@@ -11,116 +11,100 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
 
-from support.servers import Postgres
+from support.servers import Postgres, Redis
 
 from .chart import write_chart
+from .shapes import DATABASES, GOALS, SHAPES
 
 HERE = Path(__file__).parent
 PEERS_PYTHON = HERE.parent / ".venv-peers/bin/python"
-LONE = "--latency --n 100"
-
-# By database, system and work: the script's options.
-RUNS = {
-    ("SQLite", "ledger"): {"bulk": "--n 10000", "each": "--n 3000 --submit each", "lone": LONE},
-    ("SQLite", "dbos"): {"bulk": "--n 600 --procs 1", "lone": f"{LONE} --procs 1"},
-    ("SQLite", "huey"): {"bulk": "--n 1200 --jobs 3"},
-    ("PostgreSQL", "ledger"): {"bulk": "--n 10000", "each": "--n 3000 --submit each", "lone": LONE},
-    ("PostgreSQL", "dbos"): {"bulk": "--n 1200", "lone": f"{LONE} --procs 1"},
-    ("PostgreSQL", "absurd"): {"bulk": "--n 1500"},
-    ("PostgreSQL", "pgqueuer"): {"bulk": "--n 3000 --jobs 3"},
-}
-# By work: which of those options, and what is added to them.
-WORK = {
-    "flaky-3": ("bulk", ""),
-    "clean-3": ("bulk", "--workload clean"),
-    "one start at a time": ("each", ""),
-    "async steps": ("bulk", "--style async"),
-    "lone flaky-3": ("lone", ""),
-}
+UNITS = {"per_s": "per second", "p50_ms": "ms", "bytes": "bytes each", "start_p99_ms": "ms, start's p99"}
+CHARTED = {"service": "Eight processes start one at a time", "batch": "One process starts all at once"}
 
 
-class Goal(NamedTuple):
-    database: str
-    work: str
-    peer: str
-    times: float
-    peer_work: str | None = None
-    figure: str = "per_s"
-
-
-GOALS = [
-    *(
-        Goal(database, work, peer, times)
-        for database, peer, times in [
-            ("SQLite", "dbos", 18),
-            ("SQLite", "huey", 6),
-            ("PostgreSQL", "absurd", 6),
-            ("PostgreSQL", "pgqueuer", 2.5),
-        ]
-        for work in ("flaky-3", "clean-3")
-    ),
-    *(
-        Goal(database, work, "dbos", times, "flaky-3")
-        for database, times in [("SQLite", 5), ("PostgreSQL", 3)]
-        for work in ("one start at a time", "async steps")
-    ),
-    *(Goal(database, "lone flaky-3", "dbos", 2, figure="p50_ms") for database in ("SQLite", "PostgreSQL")),
-    *(Goal(database, "flaky-3", "dbos", 1, figure="bytes") for database in ("SQLite", "PostgreSQL")),
-]
-UNITS = {"per_s": "per second", "p50_ms": "ms", "bytes": "bytes each"}
-
-
-def run(url, database, system, work):
-    kind, extra = WORK[work]
-    python = sys.executable if system == "ledger" else PEERS_PYTHON
-    options = f"{RUNS[database, system][kind]} {extra}".split()
-    command = [python, HERE / f"peers/{system}_peer.py", "--url", url, *options]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+def run_once(run, url, n):
+    script, *options = run.command()
+    python = sys.executable if run.system == "ledger" else PEERS_PYTHON
+    command = [python, HERE / f"peers/{script}.py", "--url", url, *options, *(["--n", str(n)] if n else [])]
+    with ExitStack() as stack:
+        if run.shape == "celery":
+            command += ["--broker", stack.enter_context(Redis()).url]
+        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return json.loads(output.splitlines()[-2])
 
 
-def measure(goals, rounds, urls):
-    needed = {}
-    for goal in goals:
-        needed[goal.database, "ledger", goal.work] = needed[goal.database, goal.peer, goal.peer_work or goal.work] = 1
+def measure(runs, rounds, n):
     results = defaultdict(list)
-    for round in range(rounds):
-        for key in needed:
-            results[key].append(run(urls[key[0]], *key))
-            print(f"round {round + 1}", *key, results[key][-1], file=sys.stderr)
-    return {key: {name: statistics.median(r[name] for r in runs) for name in runs[0]} for key, runs in results.items()}
+    with ExitStack() as stack:
+        urls = {"sqlite": f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}"}
+        for database in {run.database for run in runs} - {"sqlite"}:
+            urls[database] = stack.enter_context(Postgres(far=database == "far")).url
+        for round in range(rounds):
+            for run in runs:
+                results[run].append(run_once(run, urls[run.database], n))
+                print(f"round {round + 1}", *run, results[run][-1], file=sys.stderr)
+    return {run: {name: statistics.median(r[name] for r in each) for name in each[0]} for run, each in results.items()}
 
 
 def ratios(goals, medians):
-    table = Table("Database", "Work", "Unit", "Ledger", "Peer", "", "Times better", "Goal", "", box=None)
-    for goal in goals:
-        ours = medians[goal.database, "ledger", goal.work][goal.figure]
-        theirs = medians[goal.database, goal.peer, goal.peer_work or goal.work][goal.figure]
-        ratio = ours / theirs if goal.figure == "per_s" else theirs / ours
-        figures = f"{ours:,.1f}", goal.peer, f"{theirs:,.1f}", f"{ratio:.2f}", f"{goal.times:g}"
-        table.add_row(goal.database, goal.work, UNITS[goal.figure], *figures, "met" if ratio >= goal.times else "short")
+    table = Table("Shape", "Database", "Unit", "Ledger", "Against", "", "Times better", "Goal", "", box=None)
+    for ours, others, times, figure in goals:
+        row = [ours.shape, ours.database, UNITS[figure], f"{medians[ours][figure]:,.1f}"]
+        exponent = 1 if figure == "per_s" else -1  # Of every other figure, less is better.
+        ratio_to = {run: (medians[ours][figure] / medians[run][figure]) ** exponent for run in others if run in medians}
+        if ratio_to:
+            best = min(ratio_to, key=ratio_to.get)
+            against = f"own {best.shape}, {best.database}" if best.system == "ledger" else best.system
+            row += [against, f"{medians[best][figure]:,.1f}", f"{ratio_to[best]:.2f}"]
+            row += [f"{times:.2g}", "met" if ratio_to[best] >= times else "short"] if times else []
+        table.add_row(*row)
     return table
+
+
+def start_times(medians):
+    table = Table("Shape", "Database", "System", "Per second", "Start's median, ms", "p99", "Longest", box=None)
+    for run, figures in medians.items():
+        if "start_p50_ms" in figures:
+            names = "per_s", "start_p50_ms", "start_p99_ms", "start_max_ms"
+            table.add_row(*run, *(f"{figures[name]:,.1f}" for name in names))
+    return table
+
+
+def charted(medians):
+    rates = defaultdict(dict)
+    for run, figures in medians.items():
+        if run.shape in CHARTED:
+            rates[f"{CHARTED[run.shape]}: {DATABASES[run.database]}"][run.system] = figures["per_s"]
+    return {heading: by_system for heading, by_system in rates.items() if len(by_system) > 1}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", help=f"of {', '.join(SHAPES)}; all by default")
+    parser.add_argument("--only", choices=DATABASES, help="one database")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["SQLite", "PostgreSQL"], help="one database")
-    parser.add_argument("--chart", type=Path, help="write flaky-3's throughput to this SVG file")
+    parser.add_argument("--n", type=int, help="executions in every run, for a quick trial")
+    parser.add_argument("--no-peers", action="store_true", help="run the ledger alone")
+    parser.add_argument("--chart", type=Path, help="write the service and batch rates to this SVG file")
     args = parser.parse_args()
-    goals = [goal for goal in GOALS if args.only in (None, goal.database)]
-    with tempfile.TemporaryDirectory() as folder, nullcontext() if args.only == "SQLite" else Postgres() as server:
-        medians = measure(goals, args.rounds, {"SQLite": f"sqlite:///{folder}", "PostgreSQL": server and server.url})
-    Console(width=130).print(ratios(goals, medians))
+    if unknown := set(args.shapes) - SHAPES.keys():
+        parser.error(f"no shape is named {', '.join(unknown)}. Choose from {', '.join(SHAPES)}.")
+    goals = [g for g in GOALS if g.ours.shape in (args.shapes or SHAPES) and args.only in (None, g.ours.database)]
+    if not goals:
+        parser.error(f"those shapes are not run on {args.only}.")
+    runs = dict.fromkeys(run for goal in goals for run in (goal.ours, *goal.others))
+    medians = measure([run for run in runs if run.system == "ledger" or not args.no_peers], args.rounds, args.n)
+    for table in (ratios(goals, medians), start_times(medians)):
+        if table.rows:
+            Console(width=130).print(table, "")
     if args.chart:
-        write_chart(args.chart, {key[:2]: figures["per_s"] for key, figures in medians.items() if key[2] == "flaky-3"})
+        write_chart(args.chart, charted(medians))
 
 
 if __name__ == "__main__":

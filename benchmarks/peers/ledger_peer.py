@@ -5,49 +5,32 @@
 """
 
 import common
+from ledger_flow import FAILURES, NAME, SUCCEEDED, make_flow
 
-from rerun_ledger import Flow, Ledger, presets
+from rerun_ledger import Ledger
 
 args = common.parse(__doc__, submit=("many", "each"), style=("sync", "async"))
-flow = Flow("flow", policy=presets.fixed(1, "0s"))
-
-
-def add_step(number):
-    def sync_step(ctx):
-        return common.step(number, ctx.input, args.flaky and number == 2 and ctx.attempt == 1)
-
-    async def async_step(ctx):
-        return common.step(number, ctx.input, args.flaky and number == 2 and ctx.attempt == 1)
-
-    flow.step(name=("one", "two", "three")[number - 1])(sync_step if args.style == "sync" else async_step)
 
 
 def run_all(ids):
     if args.submit == "many":
-        ledger.start_many("flow", ids)
+        ledger.start_many(NAME, ids)
     else:
         for i in ids:
-            ledger.start("flow", i)
+            ledger.start(NAME, i)
     ledger.drain()
 
 
 def run_alone(ids):
     for i in ids:
-        ledger.wait(ledger.start("flow", i))
+        ledger.wait(ledger.start(NAME, i))
 
-
-def failures():
-    return db.one("select count(*) from rerun_events where name = 'StepFailed'")
-
-
-for number in (1, 2, 3):
-    add_step(number)
 
 with common.scratch(args.url) as db, Ledger(db.url) as ledger:
-    ledger.register(flow)
+    ledger.register(make_flow(args.flaky, args.style))
     if args.latency:
         with ledger.worker():
-            common.measure(args, db, run_alone, failures)
+            common.measure(args, db, run_alone, lambda: db.one(FAILURES))
     else:
-        common.measure(args, db, run_all, failures)
-    assert [(each.status, each.executions) for each in ledger.counts()] == [("succeeded", args.warmup + args.n)]
+        common.measure(args, db, run_all, lambda: db.one(FAILURES))
+    assert db.one(SUCCEEDED) == args.warmup + args.n

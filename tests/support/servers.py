@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import shutil
 import socket
 import subprocess
@@ -9,6 +10,8 @@ import tempfile
 import time
 import uuid
 from pathlib import Path
+
+FAR_SOURCE = Path(__file__).parents[2] / "benchmarks/far.c"
 
 
 def free_port():
@@ -33,10 +36,17 @@ def postgres_programs():
 
 
 class Postgres:
-    """A server with the default settings, so every commit is synced."""
+    """A server with the default settings, so every commit is synced.
 
-    def __init__(self):
+    far: add 1 ms to each round trip and 1 ms to each sync. It needs Linux and a C compiler.
+    settings: more of the server's own, such as `max_connections=20`; `start` reads them afresh.
+    """
+
+    def __init__(self, far=False, **settings):
         self.port = free_port()
+        self.settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", "max_connections": 300}
+        self.settings |= settings
+        self._far, self._environment = far, dict(os.environ)
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
         self.folder = tempfile.mkdtemp(prefix="rerun-ledger-pg-")
         self._user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
@@ -45,6 +55,11 @@ class Postgres:
         if self._user:
             os.chown(self.folder, self._user.pw_uid, self._user.pw_gid)
         self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        if self._far:
+            library = Path(self.folder, "far.so")
+            subprocess.run(["cc", "-O2", "-shared", "-fPIC", FAR_SOURCE, "-o", library, "-ldl"], check=True)
+            library.chmod(0o755)  # The server's user may not be ours, and the loader skips what it cannot read.
+            self._environment |= {"LD_PRELOAD": str(library), "FAR_TRIP_US": "1000", "FAR_SYNC_US": "1000"}
         self.start()
         return self
 
@@ -53,7 +68,7 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c max_connections=300"
+        options = shlex.join(f"--{name}={value}" for name, value in {"port": self.port, **self.settings}.items())
         self._run("pg_ctl", "start", "--wait", "--log", f"{self.folder}/log", "-o", options)
 
     def stop(self):
@@ -76,7 +91,7 @@ class Postgres:
 
     def _as_its_user(self, command):
         user = {"user": self._user.pw_uid, "group": self._user.pw_gid} if self._user else {}
-        subprocess.run(command, check=True, cwd=self.folder, stdout=subprocess.DEVNULL, **user)
+        subprocess.run(command, check=True, cwd=self.folder, env=self._environment, stdout=subprocess.DEVNULL, **user)
 
 
 class Redis:
