@@ -1,6 +1,5 @@
 """One process's moving parts for one ledger. A forked child makes its own."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -8,20 +7,18 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from ..domain import events as e
-from ..domain.execution import ExecutionState
-from ..domain.explain import explain
 from .batch import Batch
 from .clock import Clock, ManualClock
 from .codebook import Codebook
+from .commit_log import CommitLog
 from .loop import Loop
 from .presence import Presence
 from .runner import Runner
 from .store import Store
 from .tasks import Hooks
 from .tick import Ticker
+from .tracebacks import log_error
 from .writer import Writer
-
-log = logging.getLogger("rerun_ledger")
 
 CommitListener = Callable[[Sequence[e.Recorded]], None]
 
@@ -38,6 +35,7 @@ class Node:
     ) -> None:
         self.pid = os.getpid()
         self._alarm, self._listeners = threading.Event(), listeners
+        self._commit_log = CommitLog()
         self.writer = Writer(store, self._committed)
         self.presence = Presence(self.writer, codebook, lease)
         self.runner = Runner(codebook, hooks, store.ledger_id, clock, self._wake)
@@ -89,16 +87,9 @@ class Node:
             for signal, stream in list(self._watchers.items()):
                 if stream in ended:
                     signal.set()
-        if log.isEnabledFor(logging.INFO):
-            for recorded in batch.records:
-                if isinstance(recorded.event, e.Decision):
-                    log.info(
-                        "%s: %s",
-                        ExecutionState.id_in(recorded.originator_id),
-                        explain(recorded.event, recorded.at),
-                    )
+        self._commit_log.write(batch.records)
         for listener in self._listeners:
             try:
                 listener(batch.records)
-            except Exception:
-                log.exception("A commit listener failed. The commit stands.")
+            except Exception as error:
+                log_error(error, "A commit listener failed. The commit stands.")

@@ -1,0 +1,117 @@
+"""Takes credentials out of text that is about to be stored or logged.
+
+A credential is known by its place (in a URL, or after a name such as `api_key`) or by its shape. The time taken is
+linear on any text: repeats are possessive, and no search goes back over a value that it has read.
+"""
+
+import re
+
+MASK = "***"
+
+_SEARCHED = 100_000  # Characters. A search holds the interpreter's lock, so a huge text is not read to its end.
+_LONGEST_WORD = 4096
+
+_URL = re.compile(r'(?<=://)(?:(?!://)[^\s"<>])++')
+_HOST = re.compile(r"(?:[^:/?#@]*+|\[[^\]/@]*+\])(?::\d++)?(?:[/?#]|$)")
+_AUTHORITY_END = re.compile(r"@[^/?#]*+")
+
+# A name, then what ties it to a value: `name=`, `name: `, `'name': `, or the comma of `('name', 'value')`.
+_NAMED = re.compile(
+    r"""(?:(?<![\w.-])|(?<=%26|%3F))(?P<name>(?:api[ ])?[\w.-]++)
+    (?P<quote>\\*+["'])?\]?
+    (?P<tie>[ \t]*+(?:=>|=(?!=)|:(?!//))[ \t]*+ | %3D | (?(quote),[ ]?(?=b?["'])|(?!)))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SECRET_NAME = re.compile(
+    r"(?:pass(?:word|wd|phrase)|pwd|secret|token|signature|credentials?|authorization|cookies?|jwt|sess(?:ion)?_?id"
+    r"|(?:api|app|access|account|auth|client|functions|license|master|private|secret|signing|subscription)_?key(?:_?id)?"
+    r"|(?:^|_)(?:auth|pass)|^x_\w*_key)$"
+)
+_SECRET_PARAMETER = re.compile(r"(?<!idempotency_)key$|^(?:appid|code|hmac|pw|session|sid|sig|sign|ticket)$")
+_WHOLE_LINE_HEADER = re.compile(r"(?:authorization|cookie)$")
+_ALSO_PLAIN_WORDS = ("auth", "credential", "credentials", "jwt", "pass", "signature", "token")
+
+_QUOTED = re.compile(r"""[bfru]?(?P<quote>\\*+["'])(?P<value>(?:(?!(?P=quote))(?:\\.|.))*+)""")
+_BRACKETED = re.compile(r"(?:[A-Za-z]\w*+(?=\())?[(\[{](?P<value>(?:'[^'\n]*+'|\"[^\"\n]*+\"|[^)\]}\n])*+)")
+_REST_OF_LINE = re.compile(r"(?P<value>(?:(?!\\[rn])[^\r\n])*+)")
+_WORD = re.compile(r'(?:(?:Bearer|Basic|Token) )?(?P<value>[^\s&"]*+)')
+_RANDOM_LOOKING = re.compile(r"(?=.*\d).{6}|.{16}")
+
+_SHAPES = re.compile(
+    r"""(?<![A-Za-z0-9_-])(?:
+        (?P<kept>[Bb]earer[ ])(?![a-z]{1,15}(?![\w~+/=-]))[\w.~+/=-]++
+      | (?P<scheme>Basic[ ])(?![A-Z]?[a-z]*+(?![\w+/=]))[A-Za-z0-9+/=]{8,}+
+      | (?:[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xapp-|shp(?:at|ss)_|ya29\.)[\w-]{6,}+
+      | (?:sk-|AIza|pypi-AgE)[\w-]{16,}+
+      | (?:hf|npm)_[A-Za-z0-9]{30,}+
+      | A[KS]IA[A-Z0-9]{16}
+      | (?:eyJ|SG\.)[\w-]{8,}+(?:\.[\w-]++)++
+      | (?P<path>hooks\.slack\.com/\w++/|discord(?:app)?\.com/api/webhooks/)[\w/-]++
+      | (?P<bot>bot)\d++(?::|%3A)[\w-]{20,}+
+    )
+    | (?P<pem>-----BEGIN[ A-Z]{0,20}PRIVATE[ ]KEY-----)(?s:(?!-----END).)*+""",
+    re.VERBOSE,
+)
+
+
+def masked(text: str) -> str:
+    if "@" in text:
+        text = _URL.sub(_without_userinfo, text)
+    if "=" in text or ":" in text or "," in text or "%" in text:
+        text = _without_named_values(text)
+    return _SHAPES.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + MASK, text)
+
+
+def excerpt(text: str, length: int) -> str:
+    """Text that is safe to store: masked, then cut to `length`, with whatever is not Unicode escaped."""
+    searched = text[:_SEARCHED]
+    if len(text) > _SEARCHED and (space := searched.rfind(" ", -_LONGEST_WORD)) > 0:
+        searched = searched[:space]  # Half of a URL might not show that it holds a password.
+    safe = masked(searched)
+    if len(safe) > length or len(text) > _SEARCHED:
+        safe = f"{safe[:length]}… (cut from {len(text):,} characters)"
+    return safe if safe.isascii() else safe.encode(errors="backslashreplace").decode()
+
+
+def _without_userinfo(found: re.Match[str]) -> str:
+    """The user's name goes too, since many services take their key in its place."""
+    url = found[0]
+    if _HOST.match(url) or not (last := _AUTHORITY_END.search(url)):
+        return url
+    return MASK + url[url.rindex("@", 0, last.end()) :]  # People leave "@" and "/" unescaped in passwords.
+
+
+def _without_named_values(text: str) -> str:
+    parts, copied, position = [], 0, 0
+    while named := _NAMED.search(text, position):
+        position = named.end()
+        if span := _secret_after(named, text):
+            parts += [text[copied : span[0]], MASK]
+            copied = position = span[1]
+    return "".join([*parts, text[copied:]])
+
+
+def _secret_after(named: re.Match[str], text: str) -> tuple[int, int] | None:
+    """Where the value lies, if its name marks it as a credential."""
+    name, tie, at = re.sub("[ .-]", "_", named["name"][-60:].lower()), named["tie"].strip(), named.end()
+    before = text[max(named.start() - 5, 0) : named.start()]
+    in_query = before.endswith(("?", "&", "&amp;", "%26", "%3F"))
+    if not (_SECRET_NAME.search(name) or (in_query and _SECRET_PARAMETER.search(name))):
+        return None
+    if tie == "," and not before.endswith(("('", '("', "(b'")):
+        return None
+    found = _QUOTED.match(text, at) or _BRACKETED.match(text, at)
+    if not found and tie == ":" and not named["quote"] and _WHOLE_LINE_HEADER.search(name):
+        found = _REST_OF_LINE.match(text, at)
+    if found:
+        return found.span("value") if found["value"] else None
+    if tie == ":" and name in _ALSO_PLAIN_WORDS and not named["quote"]:
+        word = _WORD.match(text, at, at + 32)
+        if not (word and _RANDOM_LOOKING.match(word["value"])):
+            return None  # A sentence, such as "Invalid token: expired".
+    word = _WORD.match(text, at)
+    assert word is not None
+    value = word["value"].rstrip("',;)]}>")
+    if value in ("None", "null"):
+        return None
+    return (word.start("value"), word.start("value") + len(value)) if value else None
