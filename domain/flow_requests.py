@@ -8,6 +8,7 @@ from .definition import Definition
 from .errors import Conflict, NotAllowed
 from .flow import FlowState, FlowVersion
 from .policy import Policy
+from .values import same_json
 from .work import Work
 
 
@@ -17,7 +18,7 @@ def register(
     """Offers the definition that a process has in its code, and returns that definition's origin.
 
     One that the ledger has seen before becomes current again only when no other live process holds
-    the current one, so old and new code can run side by side.
+    the current one, so old and new code can run side by side. The order of the config's keys makes no new one.
     """
     flow = work.find_flow(name)
     if flow is None:
@@ -85,7 +86,7 @@ def _with_policy(definition: Definition, policy: Policy) -> Definition:
 
 
 def _is_same(version: FlowVersion, definition: Definition, settings: bytes) -> bool:
-    return version.settings == settings and _with_policy(version.definition, version.own_policy) == definition
+    return _with_policy(version.definition, version.own_policy) == definition and same_json(version.settings, settings)
 
 
 def _create(work: Work, name: str, definition: Definition, settings: bytes, source: Literal["code", "data"]) -> int:
@@ -110,7 +111,7 @@ def _edit(
         source=source,
         origin=origin,
         own_policy=None if authored.policy == in_force else authored.policy,
-        edits=definition.edits_since(flow.current.definition, settings != flow.current.settings),
+        edits=definition.edits_since(flow.current.definition, not same_json(settings, flow.current.settings)),
     )
     work.record(flow, edited, settings)
     if flow.breaker_open and in_force.breaker is None:

@@ -1,12 +1,15 @@
 """The code that this process holds, and which versions of a flow it is enough for."""
 
-from collections.abc import Set
-from typing import NamedTuple
+from collections.abc import Callable, Set
+from typing import Any, NamedTuple
 
 import orjson
 
 from ..domain.definition import Definition, StepSpec
-from .flows import StepCode
+from ..domain.errors import NotAllowed
+from ..domain.values import encode, same_json
+from .flows import Flow, StepCode
+from .inputs import InputTypes, encode_for_unknown_types
 from .store import Holding
 
 STEP_TYPES = ""
@@ -24,6 +27,39 @@ class Codebook:
     def __init__(self) -> None:
         self.flows: dict[str, Registration] = {}
         self.step_types: dict[str, StepCode] = {}
+        self._sources: dict[str, tuple[Flow, tuple[object, ...]]] = {}  # With its options when it was registered.
+
+    def watch(self, flow: Flow) -> None:
+        """Call it on registering, so that a later change to the object is an error and not ignored."""
+        flow.registered = True
+        self._sources[flow.name] = flow, flow.options()
+
+    def check_unchanged(self, name: str) -> None:
+        if (source := self._sources.get(name)) and source[0].options() != source[1]:
+            raise NotAllowed(f"Flow {name!r} was changed after it was registered. Register it again to apply that.")
+
+    def input_encoder(self, flow: str) -> Callable[[Any, str], bytes]:
+        """From an input and its name in errors. It refuses what the code that is here would not get back."""
+        registration = self.flows.get(flow)
+        if registration is None:
+            return encode_for_unknown_types
+        self.check_unchanged(flow)
+        if any(step.uses and step.uses not in self.step_types for step in registration.definition.steps):
+            return encode_for_unknown_types
+        types = self.input_types(flow, registration.definition)
+        return types.encode if types else encode
+
+    def input_types(self, flow: str, definition: Definition) -> InputTypes | None:
+        """None if no step whose code is here types its input."""
+        for step in definition.steps:
+            if (code := self.find(flow, step)) and code.input_type:
+                return InputTypes((each, self.find(flow, each)) for each in definition.steps)
+        return None
+
+    def settings(self, flow: str, stored: bytes | None) -> bytes | None:
+        """In the order that the code here wrote them. A change of order alone is not on record."""
+        own = self.flows.get(flow)
+        return own.settings if own and same_json(own.settings, stored) else stored
 
     def find(self, flow: str, step: StepSpec) -> StepCode | None:
         if step.uses:

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-import orjson
-
-from ..domain.errors import nearest
+from ..domain.errors import InvalidArgument, nearest
 from ..domain.outcomes import Completed
 from ..domain.values import decode
 from ..domain.walk import Move
@@ -22,16 +20,29 @@ _UNREAD: Any = object()
 class Run:
     """An attempt while this process holds it."""
 
-    __slots__ = ("assignment", "codebook", "in_memory", "items", "ledger_id", "term")
+    __slots__ = ("assignment", "codebook", "in_memory", "input_checked", "items", "ledger_id", "term")
 
     def __init__(self, assignment: Assignment, codebook: Codebook, ledger_id: str, term: Term | None) -> None:
         self.term = term  # The one it was claimed in.
         self.assignment, self.codebook, self.ledger_id = assignment, codebook, ledger_id
         self.in_memory: dict[str, Any] = {}  # Background steps' results.
         self.items: tuple[bytes | None, list[Any]] = None, []  # The present loop's, parsed once.
+        self.input_checked = False
 
     def check_input(self) -> Completed | None:
         """Asked before each step. Raises if the input does not fit; returns one that must be recorded first."""
+        if self.input_checked:
+            return None
+        assignment = self.assignment
+        types = self.codebook.input_types(assignment.flow, assignment.version.definition)
+        if types and assignment.input and (completed := types.complete(assignment.input)) != assignment.input:
+            if assignment.walk.background:
+                raise InvalidArgument(
+                    "The input's type makes up defaults, which must be on record before a background step begins. "
+                    "Give those fields, or begin the flow with an ordinary step."
+                )
+            return Completed(completed)
+        self.input_checked = True
         return None
 
 
@@ -42,26 +53,35 @@ class Context(Generic[Input]):
     entry in `outputs`.
     """
 
-    item: Any = None
-    """The present item, in a step with `for_each=`."""
-
     _input: Any = _UNREAD
+    _item: Any = _UNREAD
 
     def __init__(self, run: Run, move: Move, code: StepCode) -> None:
         self._run, self._assignment, self._move, self._code = run, run.assignment, move, code
         self._told = False
         if move.step.background:  # The attempt goes on beside it, and may visit a step again.
             vars(self)["outputs"] = _Outputs(run, run.assignment, dict(run.assignment.walk.outputs))
-        elif move.item is not None:
-            if run.items[0] is not move.items:
-                run.items = move.items, decode(move.items)
-            self.item = run.items[1][move.item]
+
+    @property
+    def item(self) -> Any:
+        """The present item, in a step with `for_each=`."""
+        move = self._move
+        if move.item is None or move.items is None:
+            return None
+        if self._item is _UNREAD:
+            stored, items = self._run.items
+            if stored is not move.items:
+                typed = self._code.items_type
+                items = typed.read(move.items, "items") if typed else decode(move.items)
+                self._run.items = move.items, items
+            self._item = items[move.item]
+        return self._item
 
     @property
     def input(self) -> Input:
         if self._input is _UNREAD:
             data, typed = self._assignment.input, self._code.input_type
-            self._input = typed.validate_json(data or b"null") if typed else decode(data)
+            self._input = typed.read(data or b"null", "input") if typed else decode(data)
         return self._input  # type: ignore[no-any-return]
 
     @cached_property
@@ -71,12 +91,15 @@ class Context(Generic[Input]):
 
     @cached_property
     def config(self) -> Any:
-        return decode(self._assignment.version.settings)["config"]
+        return self._settings()["config"]
 
     @cached_property
     def params(self) -> Any:
         """What the flow passes to this use of a step type."""
-        return decode(self._assignment.version.settings)["params"].get(self.step, {})
+        return self._settings()["params"].get(self.step, {})
+
+    def _settings(self) -> Any:
+        return decode(self._run.codebook.settings(self.flow, self._assignment.version.settings))
 
     @property
     def execution_id(self) -> str:
@@ -145,9 +168,8 @@ class _Outputs(Mapping[str, Any]):
         code = self._run.codebook.find(self._assignment.flow, step)
         if code is None or code.output_type is None:
             return decode(data)
-        if step.loops:
-            return [code.output_type.validate_json(orjson.dumps(each)) for each in decode(data)]
-        return code.output_type.validate_json(data)
+        read = code.output_type.read_each if step.loops else code.output_type.read
+        return read(data, f"outputs[{name!r}]")
 
     def __contains__(self, name: object) -> bool:
         return name in self._stored and (self._stored[name] is not None or name in self._run.in_memory)

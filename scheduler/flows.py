@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from types import GenericAlias
 from typing import Any, Literal, TypeVar, overload
 
-from pydantic import TypeAdapter
-
 from ..domain.definition import Definition, ErrorRule, StepSpec
-from ..domain.errors import InvalidArgument, nearest
+from ..domain.errors import InvalidArgument, NotAllowed, nearest
 from ..domain.names import checked_name
 from ..domain.policy import Policy
 from ..domain.schedule import Schedule
 from ..domain.times import ZERO, parse_duration, seconds_or_duration
 from ..domain.values import encode, encode_settings
-from .annotations import Annotations, adapter_for, underlying
+from .annotations import Annotations, signature_of, underlying
+from .value_types import ValueType, value_type
 
 StepFunction = TypeVar("StepFunction", bound=Callable[..., Any])
 
@@ -49,36 +49,46 @@ class StepCode:
         self.function, self.when, self.for_each = function, when, for_each
         self.is_async = inspect.iscoroutinefunction(function)
         self._annotations = Annotations(function)
+        self._for_each_annotations = for_each and Annotations(for_each)
 
     @cached_property
-    def input_type(self) -> TypeAdapter[Any] | None:
-        return adapter_for(self._annotations.of_input())
+    def input_type(self) -> ValueType | None:
+        return value_type(self._annotations.of_input())
 
     @cached_property
-    def output_type(self) -> TypeAdapter[Any] | None:
+    def output_type(self) -> ValueType | None:
         """From the return annotation, less any `Goto` in it."""
         returned = self._annotations.of_output()
         if Goto in typing.get_args(returned):
             returned = typing.Union[(*(each for each in typing.get_args(returned) if each is not Goto), None)]
-        return None if returned is Goto else adapter_for(returned)
+        return None if returned is Goto else value_type(returned)
+
+    @cached_property
+    def items_type(self) -> ValueType | None:
+        """A list of what `for_each` is annotated to give."""
+        item = value_type(self._for_each_annotations.of_items()) if self._for_each_annotations else None
+        return item and ValueType(GenericAlias(list, item.annotation))
+
+    @cached_property
+    def may_route(self) -> bool:
+        """Whether its return annotation names `Goto`."""
+        returned = self._annotations.of_output()
+        return Goto in (returned, *typing.get_args(returned))
 
     def encode_output(self, value: Any) -> bytes:
-        output = encode(value, "output", typed=self.output_type is not None)
-        if self.output_type is not None:
-            self.output_type.validate_json(output)  # Fail here, not in the later step that reads it.
-        return output
+        return self.output_type.encode(value, "output") if self.output_type else encode(value, "output")
 
     def encode_items(self, items: list[Any]) -> bytes:
-        return encode(items, "items")
+        return self.items_type.encode(items, "items") if self.items_type else encode(items, "items")
 
-    def check_annotations(self) -> None:
-        """Raises now what the first call would."""
-        _ = self.input_type, self.output_type
+    def check_annotations(self, background: bool = False) -> None:
+        """Raises now what the first call would. A background step's result is never stored, so it can be anything."""
+        _ = self.input_type, self.items_type, background or self.output_type
 
 
 def _check_takes_context(role: str, function: Callable[..., Any]) -> None:
     try:
-        inspect.signature(function).bind(None)
+        signature_of(function).bind(None)
     except (TypeError, ValueError):
         hint = " A step's name goes in name=." if isinstance(function, str) else ""
         raise InvalidArgument(f"{role} must be a function of one argument, ctx; got {function!r}.{hint}") from None
@@ -106,6 +116,7 @@ class Flow:
         self.specs: dict[str, StepSpec] = {}
         self.code: dict[str, StepCode] = {}
         self.params: dict[str, Any] = {}
+        self.registered = False
 
     @overload
     def step(self, function: StepFunction, /, **options: Any) -> StepFunction: ...
@@ -172,8 +183,17 @@ class Flow:
     def settings(self) -> bytes:
         return encode_settings(self.config, self.params)
 
+    def options(self) -> tuple[object, ...]:
+        """All that can be changed on it, short of adding a step."""
+        return self.name, self.policy, self.trigger, self.schedule, self.settings()
+
     def _add(self, name: Any, options: dict[str, Any], **nature: Any) -> None:
         """`options` are as the author gave them; `nature` is what sort of step it is."""
+        if self.registered:
+            raise NotAllowed(
+                f"Flow {self.name!r} is already registered, so the step {name!r} would never run. "
+                "Add every step before register(), or build a new Flow of the same name and register that."
+            )
         if checked_name(name, "A step's name") in self.specs:
             raise InvalidArgument(f"Flow {self.name!r} already has a step named {name!r}. Pass another name=.")
         try:

@@ -17,13 +17,17 @@ from .core import Core
 
 class Flows(Core):
     def register(self, flow: Flow) -> None:
-        """Binds the flow's code in this process. A definition that is new is recorded as an edit."""
+        """Binds the flow's code in this process. A definition that is new is recorded as an edit.
+
+        The flow takes no more steps after this. If its config or options are changed, register it again.
+        """
         definition = _checked_flow(flow).definition(self.default_policy)
         for step in definition.steps:
-            if not step.background and step.name in flow.code:
-                flow.code[step.name].check_annotations()
+            if step.name in flow.code:
+                flow.code[step.name].check_annotations(step.background)
         node = self._node
         node.presence.register(flow.name, definition, flow.settings(), dict(flow.code), node.presence.id)
+        self._codebook.watch(flow)
         self._finish_review(flow.name, node.presence.id)
         node.look_afresh()
 

@@ -3,15 +3,15 @@
 import secrets
 import time
 from base64 import b32hexencode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from ...domain import requests
-from ...domain.errors import InvalidArgument
+from ...domain.errors import BatchTooLarge, InvalidArgument
 from ...domain.names import checked_labels, checked_name
-from ...domain.values import encode
 from ...scheduler.batch import Batch
 from ...scheduler.inbox import absorb_inbox
 from ..sql.inbox import post_to_inbox
@@ -39,11 +39,13 @@ class Starting(Core):
     ) -> str:
         """Returns the execution's id once it is durable. It needs none of the flow's code.
 
+        Where the code is registered, an input that does not fit its steps' types is refused.
         The same id with the same input does nothing; with another input it is a `Conflict`.
         `within` is the host's own transaction, on the ledger's database: the start then commits or rolls
         back with it.
         """
-        starts = [(_new_ids(1)[0] if id is None else checked_name(id, "An id"), encode(input, "input"))]
+        payload = self._input_encoder(flow_name)(input, "input")
+        starts = [(_new_ids(1)[0] if id is None else checked_name(id, "An id"), payload)]
         self._start(flow_name, starts, id is None, labels, by, within)
         return starts[0][0]
 
@@ -61,16 +63,17 @@ class Starting(Core):
         for given in (inputs, () if ids is None else ids):
             if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
                 raise InvalidArgument(f"inputs and ids must be lists, got a {type(given).__name__}.")
-        payloads = []
-        for index, input in enumerate(inputs):
-            if index == MAX_BATCH_EXECUTIONS:
-                raise InvalidArgument(f"A batch is at most {MAX_BATCH_EXECUTIONS:,} inputs. Send smaller batches.")
-            payloads.append(encode(input, f"inputs[{index}]"))
-        chosen = _new_ids(len(payloads)) if ids is None else [checked_name(id, "An id") for id in ids]
-        if len(chosen) != len(payloads):
-            raise InvalidArgument(f"There are {len(payloads)} inputs and {len(chosen)} ids. Give one id for each.")
+        payloads = _encode_batch(inputs, self._input_encoder(flow_name), self.max_batch_bytes)
+        count = len(payloads)
+        chosen = _new_ids(count) if ids is None else [checked_name(id, "An id") for id in islice(ids, count + 1)]
+        if len(chosen) != count:
+            found = "more" if len(chosen) > count else len(chosen)
+            raise InvalidArgument(f"There are {count} inputs and {found} ids. Give one id for each.")
         self._start(flow_name, list(zip(chosen, payloads, strict=True)), ids is None, labels, by, within)
         return chosen
+
+    def _input_encoder(self, flow_name: str) -> Callable[[Any, str], bytes]:
+        return self._codebook.input_encoder(checked_name(flow_name, "A flow's name"))
 
     def _start(
         self,
@@ -81,7 +84,6 @@ class Starting(Core):
         by: str,
         within: "sa.Connection | Session | None",
     ) -> None:
-        checked_name(flow_name, "A flow's name")
         own_labels = checked_labels(labels)
         requests.check_batch_size(sum(len(input) for _, input in starts), self.max_batch_bytes, "the ledger")
         if within is not None:
@@ -98,6 +100,23 @@ class Starting(Core):
             requests.start(batch, batch.flow(flow_name), starts, own_labels)
 
         self._node.start(command, checked_name(by, "by"))
+
+
+def _encode_batch(inputs: Iterable[Any], encode: Callable[[Any, str], bytes], max_bytes: int | None) -> list[bytes]:
+    """Keeps nothing past the limit. A list is still measured to its end, to say how large it is."""
+    payloads, size = [], 0
+    for index, input in enumerate(inputs):
+        if index == MAX_BATCH_EXECUTIONS:
+            raise InvalidArgument(f"A batch is at most {MAX_BATCH_EXECUTIONS:,} inputs. Send smaller batches.")
+        payload = encode(input, f"inputs[{index}]")
+        size += len(payload)
+        if max_bytes is None or size <= max_bytes:
+            payloads.append(payload)
+        elif not isinstance(inputs, Collection):
+            problem = f"The batch is {size} bytes by inputs[{index}] and the ledger permits {max_bytes}."
+            raise BatchTooLarge(f"{problem} Nothing was started; send smaller batches.", size, max_bytes)
+    requests.check_batch_size(size, max_bytes, "the ledger")
+    return payloads
 
 
 def _new_ids(count: int) -> list[str]:

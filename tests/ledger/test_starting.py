@@ -1,8 +1,9 @@
+import itertools
 from datetime import datetime
 
 import pytest
 
-from rerun_ledger import Conflict, InvalidArgument, Ledger, ManualClock, UnknownExecution, UnknownFlow
+from rerun_ledger import BatchTooLarge, Conflict, InvalidArgument, Ledger, ManualClock, UnknownExecution, UnknownFlow
 from rerun_ledger.adapters.ledger.starting import MAX_BATCH_EXECUTIONS
 from support.flows import Script, events
 
@@ -38,6 +39,7 @@ def test_starting_needs_none_of_the_flows_code(ledger, url, clock):
     [
         ([1, float("nan")], None, r"inputs\[1\]"),
         ([1, 2], ["a"], "one id for each"),
+        ([1, 2], map(str, itertools.count()), "one id for each"),
         ([1, 2], ["a", "a"], "given twice"),
         ([1, 2], ["a", "taken"], "already started"),
         ([1, 2], ["a", ""], "An id"),
@@ -51,6 +53,17 @@ def test_a_batch_starts_whole_or_not_at_all(ledger, inputs, ids, message):
     with pytest.raises(InvalidArgument, match=message):
         ledger.start_many("orders", inputs, ids)
     assert [each.id for each in ledger.list()] == ["taken"]
+
+
+def test_a_generator_is_refused_on_passing_the_size_limit_and_a_list_is_measured_whole(url, clock):
+    inputs = ["12345678"] * 100  # Ten bytes each.
+    generator = iter(inputs)
+    with Ledger(url, clock=clock, max_batch_bytes=25) as ledger:
+        for given, size in ((generator, 30), (inputs, 1000)):
+            with pytest.raises(BatchTooLarge, match=f"is {size} bytes") as refused:
+                ledger.start_many("orders", given)
+            assert (refused.value.submitted, refused.value.permitted) == (size, 25)
+        assert len(list(generator)) == 97 and ledger.list() == []
 
 
 def test_a_batch_returns_its_ids_in_the_order_of_its_inputs(ledger):

@@ -15,7 +15,7 @@ from typing import NoReturn
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from rerun_ledger import Context, Flow, Goto, InvalidArgument, StepError, UnstorableValue, presets
+from rerun_ledger import Context, Flow, Goto, InvalidArgument, Ledger, StepError, UnstorableValue, presets
 from rerun_ledger.domain.values import MAX_DEPTH, MAX_PAYLOAD_BYTES
 from support.flows import START, Script, launch, run_next_rerun
 from support.scenes import Stage, busy, standing
@@ -128,7 +128,7 @@ def test_a_type_local_to_the_function_that_builds_the_flow_is_found(sqlite_ledge
     assert sqlite_ledger.get(id).outputs["total"] == 6
 
 
-def test_an_input_or_output_that_does_not_fit_its_type_is_a_data_failure_of_that_step(sqlite_ledger):
+def test_an_input_or_output_that_does_not_fit_its_type_is_a_data_failure_of_that_step(sqlite_ledger, sqlite_url, clock):
     flow = Flow("orders")
 
     @flow.step
@@ -136,7 +136,8 @@ def test_an_input_or_output_that_does_not_fit_its_type_is_a_data_failure_of_that
         return {"total": ctx.input.price}
 
     sqlite_ledger.register(flow)
-    ids = sqlite_ledger.start_many("orders", [{"price": "cheap"}, ORDER])
+    with Ledger(sqlite_url, clock=clock) as without_code:
+        ids = without_code.start_many("orders", [{"price": "cheap"}, ORDER])
     sqlite_ledger.drain()
     for id, field in zip(ids, ["price", "by_day"], strict=True):
         failure = sqlite_ledger.get(id).failure
