@@ -61,6 +61,13 @@ def find_hold(
         return Hold(Reason.FLOW_SWITCHED_OFF)
     if kind is AttemptKind.AUTO and flow.policy.breaker and (hold := _breaker_hold(work, flow, running)):
         return hold
+    return limit_hold(flow, kind, share, running, resumes_rerun)
+
+
+def limit_hold(
+    flow: FlowState, kind: AttemptKind | None, share: str | None, running: Sequence[Running], resumes_rerun: bool
+) -> Hold | None:
+    """The part of `find_hold` that the policy's concurrency limits decide."""
     limits = flow.policy.concurrency
     if not limits.limited:
         return None

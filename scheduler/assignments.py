@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
+from ..domain.admission import Running, line_of
 from ..domain.attempts import walk_of
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState, FlowVersion
@@ -33,6 +34,8 @@ class Assignment(NamedTuple):
     runs_apart: bool
     walk: Walk
     move: Move
+    kind: str
+    share: str | None
 
     @classmethod
     def of(cls, execution: ExecutionState, flow: FlowState, move: Move | None) -> "Assignment | None":
@@ -50,7 +53,13 @@ class Assignment(NamedTuple):
             execution.losses_in_a_row > 1,
             walk_of(execution, flow),
             move,
+            attempt.kind,
+            execution.origin.share,
         )
+
+    def as_running(self) -> Running:
+        line = line_of(self.flow, self.version.definition.policy.concurrency.group, self.share)
+        return Running(self.execution_id, self.flow, line, self.kind, "")
 
 
 def idempotency_key(ledger_id: str, execution_id: str, move: Move) -> str:

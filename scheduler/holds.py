@@ -4,13 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ..domain import attempts
-from ..domain.admission import Hold, Running, find_hold, is_guarded, line_of, note_hold
+from ..domain.admission import Hold, Running, find_hold, is_guarded, limit_hold, line_of, note_hold
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
 from ..domain.times import to_micros
 from ..domain.vocabulary import LIVE, AttemptKind, Reason, Status
 from ..projections.due import DueRow, Lane, due_row
 from .batch import Batch
+from .blocked_steps import Hung
 from .chores import PIECE
 from .store import LaneRow
 
@@ -23,6 +24,7 @@ class DueLane:
     lane: Lane
     flow: FlowState
     candidates: list[DueRow] = field(default_factory=list)
+    thread_share: float = 0.0  # Of each claim from it.
     complete: bool = False  # The candidates are all the rows it has.
 
     def __post_init__(self) -> None:
@@ -45,8 +47,8 @@ class DueLane:
 class Holds:
     """For the length of one look."""
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
+    def __init__(self, batch: Batch, hung: Hung) -> None:
+        self._batch, self._hung = batch, hung
         self._running: list[Running] | None = None  # Read only once a lane has a limit.
 
     def on(self, due: DueLane) -> Hold | None:
@@ -55,7 +57,20 @@ class Holds:
             self._batch.projector.write_listing()
             self._running = self._batch.transaction.listing.running()
         lane = due.lane
-        return find_hold(self._batch, due.flow, lane.kind, lane.share, self._running or (), lane.resumes_rerun)
+        hold = find_hold(self._batch, due.flow, lane.kind, lane.share, self._running or (), lane.resumes_rerun)
+        return hold or (Hold(Reason.STEPS_HUNG) if self._hung.attempts and self._is_held_by_hung_steps(due) else None)
+
+    def _is_held_by_hung_steps(self, due: DueLane) -> bool:
+        """A hung step keeps its attempt's place under the policy's limits."""
+        flow, lane = due.flow, due.lane
+        if flow.deleted and lane.kind:
+            return False
+        if flow.id in self._hung.flows:
+            return True
+        if not flow.policy.concurrency.limited:
+            return False
+        busy = {each.id: each for each in (*self._hung.attempts, *(self._running or ()))}
+        return limit_hold(flow, lane.kind, lane.share, list(busy.values()), lane.resumes_rerun) is not None
 
     def out_of_turn(self, due: DueLane) -> Hold | None:
         """In a sequential flow only the oldest unfinished execution may go, or one a person reruns.
@@ -88,6 +103,8 @@ class Holds:
     def record(self, due: DueLane, hold: Hold, served: Collection[str] = ()) -> tuple[LaneRow, bool]:
         """Notes the hold on a piece of the lane's due rows. Returns its new hint, and whether rows are left."""
         batch, flow = self._batch, due.flow
+        if hold.reason is Reason.STEPS_HUNG and not self._hung.is_lasting:
+            return due.row, False
         unmarked = batch.transaction.lanes.not_held_by(due.row.key, hold.reason, PIECE)
         overdue = [each.id for each in unmarked if each.due_at <= batch.micros]
         batch.preload(overdue)
@@ -99,7 +116,7 @@ class Holds:
         times = [each.due_at for each in unmarked if each.due_at > batch.micros]
         if hold.until:
             times.append(to_micros(hold.until))
-        if unfinished or hold.reason is Reason.CODE_MISSING:
-            times.append(batch.micros)  # A worker that has the code must find the lane due.
+        if unfinished or hold.reason in (Reason.CODE_MISSING, Reason.STEPS_HUNG):
+            times.append(batch.micros)  # Other workers must find the lane due.
         line = due.line if hold.reason is Reason.PARALLEL_LIMIT else line_of(flow.id, None, None)
         return due.row._replace(look_at=min(times, default=NEVER), turn=batch.position, line=line), unfinished

@@ -1,5 +1,6 @@
 """The thin loop around the tick. It runs on a thread of its own while anyone drains or works."""
 
+import contextvars
 import logging
 import threading
 import time
@@ -8,28 +9,35 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ..domain.errors import LedgerError, NotAllowed
+from .event_loops import StepLoop
 from .runner import Runner
 from .store import Store
-from .tasks import inside_step
-from .tick import Ticker
+from .tasks import calling_task
+from .tick import Ticker, TickReport
 
 log = logging.getLogger("rerun_ledger")
 
 INTERRUPT_GRACE_SECONDS = 2.0
 """After Ctrl-C in `drain`, how long steps under way get to finish."""
 
+HUNG_PATIENCE_SECONDS = 2.0
+"""How long a drain waits for steps that were given up on, when only they keep due work from starting."""
+
 _BUSY_POLL_SECONDS = 0.02
 _FAILURES_THAT_END_A_DRAIN = 4
 
 
 @dataclass(eq=False)
-class Shift:
+class Worker:
     """One caller's use of the loop: a `drain`, or a `worker` block."""
 
     concurrency: int
+    threads: int
     grace: float
     drains: bool
+    event_loop: StepLoop | None = None  # The caller's, for async steps.
     over: threading.Event = field(default_factory=threading.Event)
+    variables: contextvars.Context = field(default_factory=contextvars.Context)  # As they were on entering.
     error: BaseException | None = None
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -40,47 +48,49 @@ class Shift:
 class Loop:
     def __init__(self, store: Store, ticker: Ticker, runner: Runner, alarm: threading.Event) -> None:
         self._store, self._ticker, self._runner, self._alarm = store, ticker, runner, alarm
-        self._shifts: tuple[Shift, ...] = ()
+        self._workers: tuple[Worker, ...] = ()
         self._thread: threading.Thread | None = None
         self._changing = threading.Lock()
         self._stop_by = 0.0
+        self._held_since: float | None = None
 
     @property
     def is_idle(self) -> bool:
         """Whether a worker is waiting for something to do."""
-        return bool(self._shifts) and not self._runner.load
+        return bool(self._workers) and not self._runner.runs
 
-    def drain(self, concurrency: int, over: threading.Event) -> None:
-        if getattr(inside_step, "active", False) and self._shifts:
+    def drain(self, worker: Worker) -> None:
+        if calling_task() and self._workers:
             raise NotAllowed("drain() inside a step would wait for that very step. Use wait(id) instead.")
-        with self.shift(Shift(concurrency, INTERRUPT_GRACE_SECONDS, drains=True, over=over)) as shift:
-            shift.wait()
+        with self.working(worker):
+            worker.wait()
 
     @contextmanager
-    def shift(self, shift: Shift) -> Iterator[Shift]:
+    def working(self, worker: Worker) -> Iterator[Worker]:
+        worker.variables = contextvars.copy_context()
         try:
             with self._changing:
-                self._shifts += (shift,)
+                self._workers += (worker,)
                 if self._thread is None or not self._thread.is_alive():
                     self._thread = threading.Thread(target=self._run, name="rerun-ledger-scheduler", daemon=True)
                     self._thread.start()
             self._alarm.set()
-            yield shift
+            yield worker
         finally:
-            self._leave(shift)
-        if shift.error:
-            raise shift.error
+            self._leave(worker)
+        if worker.error:
+            raise worker.error
 
     def stop(self) -> None:
-        for shift in self._shifts:
-            self._leave(shift)
+        for worker in self._workers:
+            self._leave(worker)
 
-    def _leave(self, shift: Shift) -> None:
+    def _leave(self, worker: Worker) -> None:
         with self._changing:
-            self._stop_by = time.monotonic() + shift.grace
-            self._shifts = tuple(each for each in self._shifts if each is not shift)
-            shift.over.set()
-            if not self._shifts and self._thread:
+            self._stop_by = time.monotonic() + worker.grace
+            self._workers = tuple(each for each in self._workers if each is not worker)
+            worker.over.set()
+            if not self._workers and self._thread:
                 self._alarm.set()
                 self._thread.join()
 
@@ -94,18 +104,23 @@ class Loop:
         failures = 0
         while True:
             self._alarm.clear()
-            shifts = self._shifts
-            if not shifts:
+            workers = self._workers
+            if not workers:
                 return
-            drains = [shift for shift in shifts if shift.drains and not shift.over.is_set()]
-            active = [shift.concurrency for shift in shifts if not shift.over.is_set()]
+            drains = [worker for worker in workers if worker.drains and not worker.over.is_set()]
+            active = [worker for worker in workers if not worker.over.is_set()]
+            if active:  # Of several at once, the highest limits hold, and the first one's context and event loop.
+                event_loop = next((each.event_loop for each in active if each.event_loop), None)
+                self._runner.configure(max(each.threads for each in active), active[0].variables, event_loop)
+            capacity = max((each.concurrency for each in active), default=0)
             try:
-                report = self._ticker.tick(max(active, default=0), stopping=not active, check_rest=bool(drains))
+                report = self._ticker.tick(capacity, stopping=not active, check_rest=bool(drains))
                 failures = 0
                 if interrupt := self._runner.interrupt:
                     self._runner.interrupt = None
-                    _finish(shifts, interrupt)
-                elif report.at_rest and drains:
+                    _finish(workers, interrupt)
+                elif self._is_drained(report) and drains:
+                    self._held_since = None
                     _finish(drains)
                 elif not report.more:
                     self._sleep(eager=bool(drains))
@@ -116,14 +131,21 @@ class Loop:
                     _finish(drains, error)
                 self._alarm.wait(min(0.01 * 4 ** min(failures, 5), 2))
 
+    def _is_drained(self, report: TickReport) -> bool:
+        if not (report.at_rest and report.awaits_hung_steps):
+            self._held_since = None
+            return report.at_rest
+        self._held_since = self._held_since or time.monotonic()
+        return time.monotonic() >= self._held_since + HUNG_PATIENCE_SECONDS
+
     def _sleep(self, eager: bool) -> None:
         """Until a step ends, work comes due, or a timeout or the sweep needs a tick."""
         alarm, poll = self._alarm, self._store.poll_interval
         until = min(self._ticker.sweep_at, time.monotonic() + self._runner.seconds_to_next_timeout())
         # Whoever waited for the last commit goes first.
-        if alarm.wait(min(_BUSY_POLL_SECONDS if self._runner.load or eager else 0.002, until - time.monotonic())):
+        if alarm.wait(min(_BUSY_POLL_SECONDS if self._runner.runs or eager else 0.002, until - time.monotonic())):
             return
-        if eager and not self._runner.load:
+        if eager and not self._runner.runs:
             return  # A drain is waiting for other workers' attempts.
         first = True
         while (left := until - time.monotonic()) > 0:
@@ -138,6 +160,7 @@ class Loop:
     def _wind_down(self) -> None:
         """Lets steps under way finish within the grace period, and hands their attempts back."""
         runner = self._runner
+        runner.stopping = True
         try:
             while runner.runs:
                 self._alarm.clear()
@@ -145,7 +168,7 @@ class Loop:
                 left = self._stop_by - time.monotonic()
                 if left <= 0:
                     runner.give_up_waiting()
-                if runner.turns:
+                if runner.results:
                     self._ticker.tick(0, stopping=True)
                 else:
                     self._alarm.wait(min(left, runner.seconds_to_next_timeout()))
@@ -158,10 +181,10 @@ class Loop:
             _log_failure(error)
 
 
-def _finish(shifts: Sequence[Shift], error: BaseException | None = None) -> None:
-    for shift in shifts:
-        shift.error = error
-        shift.over.set()
+def _finish(workers: Sequence[Worker], error: BaseException | None = None) -> None:
+    for worker in workers:
+        worker.error = error
+        worker.over.set()
 
 
 def _log_failure(error: Exception) -> None:

@@ -8,14 +8,15 @@ from datetime import datetime, timedelta
 
 from ..domain import events as e
 from .batch import Batch
+from .blocked_steps import BlockedSteps
 from .clock import Clock, ManualClock
 from .codebook import Codebook
 from .commit_log import CommitLog
+from .hooks import Hooks
 from .loop import Loop
 from .presence import Presence
 from .runner import Runner
 from .store import Store
-from .tasks import Hooks
 from .tick import Ticker
 from .tracebacks import log_error
 from .writer import Writer
@@ -38,7 +39,7 @@ class Node:
         self._commit_log = CommitLog()
         self.writer = Writer(store, self._committed)
         self.presence = Presence(self.writer, codebook, lease)
-        self.runner = Runner(codebook, hooks, store.ledger_id, clock, self._wake)
+        self.runner = Runner(codebook, hooks, store.ledger_id, clock, self._wake, BlockedSteps())
         self.ticker = Ticker(self.writer, self.presence, self.runner, codebook)
         self.loop = Loop(store, self.ticker, self.runner, self._alarm)
         self._watchers: dict[threading.Event, str] = {}
@@ -52,6 +53,10 @@ class Node:
     def look_afresh(self) -> None:
         self.ticker.sweep_at = 0.0  # The sweep forgets which lanes needed code that was not here.
         self._wake()
+
+    @property
+    def watchers(self) -> int:
+        return len(self._watchers)
 
     @contextmanager
     def watching(self, stream: str, signal: threading.Event) -> Iterator[None]:

@@ -33,6 +33,7 @@ _UNRECORDED = Failed(ErrorKind.INTERNAL, error_detail("LedgerError", "Its outcom
 class TickReport(NamedTuple):
     more: bool  # Another tick would find work at once.
     at_rest: bool  # Nothing is running, here or elsewhere, and nothing is due. Known only if asked for.
+    awaits_hung_steps: bool  # But for work that must wait for steps which were given up on.
 
 
 class Ticker:
@@ -44,6 +45,7 @@ class Ticker:
         self._took_all_at: int | None = None  # The log's position when a look last left nothing due.
         self._unsettled = True  # No look has been committed yet, or the last one was not.
         self._claimed_in = presence.term
+        self._deferred_at: int | None = None  # `BlockedSteps.changes` when lanes were first passed over for them.
 
     def begin(self) -> None:
         self._presence.working = self._unsettled = True
@@ -51,23 +53,27 @@ class Ticker:
 
     def tick(self, capacity: int, stopping: bool = False, check_rest: bool = False) -> TickReport:
         runner, me = self._runner, self._presence.id
+        runner.stopping = stopping
         runner.gather()
-        turns = runner.turns
+        results, changes = runner.results, runner.blocked.changes
         stopping |= runner.interrupt is not None
-        reports = [Job(_record_turn, me, run.assignment, outcome, stopping) for run, outcome in turns]
+        if self._deferred_at not in (None, changes) or time.monotonic() >= self.sweep_at:
+            self.foreign_lanes.clear()
+            self._deferred_at = self._took_all_at = None
+        reports = [Job(_record_result, me, run.assignment, outcome, stopping) for run, outcome in results]
         look: Job[Any] = Job(_claim_nothing, me) if stopping else Job(self._look, me, reports, capacity, check_rest)
         self._writer.run([*reports, look])
-        runner.turns, moves = [], []
-        for turn, job in zip(turns, reports, strict=True):
+        runner.results, moves = [], []
+        for result, job in zip(results, reports, strict=True):
             if isinstance(job.error, StoreUnavailable):
-                runner.turns.append(turn)
+                runner.results.append(result)
                 continue
             if job.error is not None:
-                log.error("Could not record a step of %r.", turn[0].assignment.execution_id, exc_info=job.error)
-                if turn[1] is not _UNRECORDED:  # A failure spends budget, so the step cannot repeat for ever.
-                    runner.turns.append((turn[0], _UNRECORDED))
+                log.error("Could not record a step of %r.", result[0].assignment.execution_id, exc_info=job.error)
+                if result[1] is not _UNRECORDED:  # A failure spends budget, so the step cannot repeat for ever.
+                    runner.results.append((result[0], _UNRECORDED))
                     continue
-            moves.append((turn[0], None if job.error else job.value))
+            moves.append((result[0], None if job.error else job.value))
         if look.error is not None:
             self._unsettled = True  # The next sweep finds claims that may have landed all the same.
             runner.carry_on(moves)
@@ -76,11 +82,13 @@ class Ticker:
         claimed: list[tuple[Run | None, Assignment | None]] = [(None, each) for each in claims.assignments]
         runner.carry_on([*moves, *claimed], self._claimed_in)
         self.foreign_lanes.update(claims.foreign_lanes)
+        if claims.deferred and self._deferred_at is None:
+            self._deferred_at = changes
         self._unsettled &= stopping
-        more = claims.more or bool(runner.turns)
+        more = claims.more or bool(runner.results) or self._deferred_at not in (None, runner.blocked.changes)
         more |= check_rest and not stopping and not runner.runs and is_quiet is None
-        blocked = not runner.shunned.keys() >= claims.skipped_ids
-        return TickReport(more, bool(is_quiet) and not (more or blocked or runner.runs or claims.no_room))
+        at_rest = bool(is_quiet) and not (more or runner.runs or claims.no_room)
+        return TickReport(more, at_rest, bool(claims.skipped_ids) or self._deferred_at is not None)
 
     def end(self) -> None:
         self._presence.working = False
@@ -97,7 +105,7 @@ class Ticker:
     ) -> tuple[Claims, bool | None]:
         """Also whether nothing was running on any worker, where that was checked."""
         runner, presence, clock = self._runner, self._presence, time.monotonic()
-        ended = [run for (run, _), job in zip(runner.turns, reports, strict=True) if job.error or not job.value]
+        ended = [run for (run, _), job in zip(runner.results, reports, strict=True) if job.error or not job.value]
         if self._unsettled:
             self.sweep_at = 0.0
         if self._unsettled or presence.is_stale(batch.now):
@@ -120,16 +128,22 @@ class Ticker:
         if thorough:
             self._glance_at = clock + GLANCE_SECONDS
         lanes_were_empty = bool(reports) and not thorough and self._took_all_at == batch.began_after
+        idle = runner.blocked.waiting_runs().union(ended)
         claimant = Claimant(
-            room=capacity - runner.load + len(ended),
+            room=capacity - len(runner.runs) + len(idle),
             has_code=self._codebook.has_all,
             skip_lanes=self.foreign_lanes,
             skip_ids=runner.unclaimable(ended),
-            may_run_apart=runner.running_apart.issubset(ended),
+            may_run_apart=runner.running_apart.issubset(idle),
+            skip_flows=runner.blocked.crowded_flows(capacity),
+            hung=runner.blocked.hung(),
+            free_threads=runner.free_threads(idle),
+            thread_share=runner.thread_share,
         )
         claims = claim_due(batch, claimant, lanes_were_empty)
         claims.more |= more
-        took_all = not claims.more and len(claims.assignments) < claimant.room and not claimant.skip_ids
+        had_room = len(claims.assignments) < claimant.room and claims.threads_taken < claimant.free_threads
+        took_all = had_room and not claims.more and not claimant.skip_ids
         self._took_all_at = batch.position if took_all and claimant.may_run_apart else None
         return claims, is_quiet
 
@@ -138,7 +152,7 @@ def _claim_nothing(batch: Batch) -> tuple[Claims, None]:
     return Claims(), None
 
 
-def _record_turn(batch: Batch, assignment: Assignment, outcome: Outcome | None, stopping: bool) -> Assignment | None:
+def _record_result(batch: Batch, assignment: Assignment, outcome: Outcome | None, stopping: bool) -> Assignment | None:
     execution, flow = batch.execution(assignment.execution_id), batch.flow(assignment.flow)
     if outcome is not None:
         move = assignment.move

@@ -5,26 +5,33 @@ import builtins
 import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from datetime import timedelta
 from functools import cache, partial, wraps
+from itertools import count
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import sqlalchemy as sa
 
 from ...domain.errors import WaitTimeout
 from ...domain.policy import Policy
+from ...domain.times import seconds_or_duration
+from ...domain.vocabulary import LIVE
 from ...projections.timeline import Entry
 from ...projections.views import Execution
 from ...scheduler.clock import Clock
-from ...scheduler.tasks import inside_step
+from ...scheduler.event_loops import StepLoop
+from ...scheduler.hooks import AroundStep, checked_hook
+from ...scheduler.loop import INTERRUPT_GRACE_SECONDS
+from ...scheduler.pools import DEFAULT_THREADS
+from ...scheduler.tasks import calling_task
 from ..engine import Engine
 from ..following import Alert, Follower, Subscription
 from ..following.alerts import DEFAULT_TRIES
 from ..following.follower import POLL_SECONDS
 from ..ledger import Ledger
 from ..ledger.starting import DEFAULT_STARTER
-from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
+from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS, AroundStepFunction
 from .bridge import Wrapper, awaited, awaited_function, entered, in_thread, iterated, own_thread
 from .waits import Waits
 
@@ -79,6 +86,7 @@ class AsyncLedger(Wrapper[Ledger]):
         where: Any = getattr(source, "sync_engine", source)
         self._open = partial(Ledger, where, clock, default_policy, read_only, **options)
         self._opening = threading.Lock()
+        self._around_steps: builtins.list[AroundStep] = []  # Given before it was open.
         self._waits = Waits(self._blocking)
 
     @property
@@ -97,6 +105,10 @@ class AsyncLedger(Wrapper[Ledger]):
         if self._ledger is None:
             with self._opening:
                 self._ledger = self._ledger or self._open()
+        if self._around_steps:
+            with self._opening:
+                while self._around_steps:
+                    self._ledger.around_step(self._around_steps.pop(0))
         return self._ledger
 
     close = awaited(Ledger.close)
@@ -187,41 +199,57 @@ class AsyncLedger(Wrapper[Ledger]):
             within, lambda host: self.sync.start_many(flow_name, inputs, ids, labels, by=by, within=host)
         )
 
-    async def drain(self, concurrency: int = DEFAULT_CONCURRENCY) -> None:
-        """As `Ledger.drain`. Cancelling it stops the work, as Ctrl-C would."""
-        stop, is_step = threading.Event(), getattr(inside_step, "active", False)
+    def around_step(self, function: AroundStepFunction) -> AroundStepFunction:
+        """As `Ledger.around_step`. It is not awaited, so that it can be a decorator."""
+        if self._ledger is None:
+            self._around_steps.append(checked_hook(function))
+        else:
+            self._ledger.around_step(function)
+        return function
 
-        def drain() -> None:
-            inside_step.active = is_step  # So that a step is refused, not left waiting for itself.
-            self.sync.drain(concurrency, stop=stop)
-
-        async with own_thread(finish=stop.wait) as thread:
+    async def drain(self, concurrency: int = DEFAULT_CONCURRENCY, *, threads: int = DEFAULT_THREADS) -> None:
+        """As `Ledger.drain`, with async steps on this event loop. Cancelling it stops the work, as Ctrl-C would."""
+        stop = threading.Event()
+        async with StepLoop.of_caller(INTERRUPT_GRACE_SECONDS) as loop, own_thread(finish=stop.wait) as thread:
             try:
-                await in_thread(drain, thread)
+                await in_thread(lambda: self.sync._drain(concurrency, threads, stop, loop), thread)
             finally:
                 stop.set()
 
     @asynccontextmanager
     async def worker(
-        self, concurrency: int = DEFAULT_CONCURRENCY, grace: float | timedelta | str = DEFAULT_GRACE_SECONDS
+        self,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        grace: float | timedelta | str = DEFAULT_GRACE_SECONDS,
+        *,
+        threads: int = DEFAULT_THREADS,
     ) -> AsyncIterator[None]:
-        """As `Ledger.worker`. Async steps run on the ledger's own event loop, not on this one."""
-        async with entered(lambda: self.sync.worker(concurrency, grace)):
+        """As `Ledger.worker`, with async steps on this event loop."""
+        seconds = seconds_or_duration(grace).total_seconds()
+        async with (
+            StepLoop.of_caller(seconds) as loop,
+            entered(lambda: self.sync._worker(concurrency, threads, seconds, loop)),
+        ):
             yield
 
     async def wait(self, id: str, timeout: float | None = None) -> Execution:
         """As `Ledger.wait`. Any number may wait at once."""
         give_up_at = None if timeout is None else asyncio.get_running_loop().time() + timeout
-        with self._waits.watching(id) as moved:
-            while True:
+        task = calling_task()
+        with self._waits.watching(id) as moved, ExitStack() as stack:
+            for looks in count():
                 moved.clear()
-                with suppress(WaitTimeout):
-                    return await in_thread(lambda: self.sync.wait(id, 0))
+                execution = await self.get(id)
+                if execution.status not in LIVE:
+                    break
+                if task and not looks:
+                    stack.enter_context(task.owner.waiting(task, execution.flow))
                 try:
                     async with asyncio.timeout_at(give_up_at):
                         await moved.wait()
                 except TimeoutError:
                     raise WaitTimeout(f"{id!r} is still live after {timeout} s. `why` says what it awaits.") from None
+        return execution
 
     def engine(
         self,

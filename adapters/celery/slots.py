@@ -1,5 +1,6 @@
 """What a hint's task does: claims an attempt, runs its steps as any worker would, and reports each."""
 
+import contextvars
 import logging
 import threading
 import time
@@ -15,7 +16,9 @@ from ...domain.outcomes import Failed, Outcome, error_detail
 from ...domain.vocabulary import ErrorKind
 from ...scheduler import desk
 from ...scheduler.batch import Batch
+from ...scheduler.blocked_steps import BlockedSteps
 from ...scheduler.claims import Claimant
+from ...scheduler.pools import DEFAULT_THREADS
 from ...scheduler.runner import Runner
 from ..ledger import Ledger
 
@@ -25,6 +28,7 @@ T = TypeVar("T")
 TURN_SECONDS = 0.5
 """A task claims nothing more after this long. Higher needs fewer messages; lower lets the host's tasks in sooner."""
 
+_SUBSTITUTE_POLL_SECONDS = 0.1
 _ACTOR = "celery"
 _OUT_OF_TIME = Failed(ErrorKind.TIMEOUT, error_detail("SoftTimeLimitExceeded", "Celery's soft time limit ran out."))
 
@@ -33,37 +37,39 @@ class Slots:
     """One process's. A slot is used again, so that async steps keep their event loop from task to task."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+        self.ledger, self.blocked = ledger, BlockedSteps()
         self._all: list[_Slot] = []
         self._idle: list[_Slot] = []
         self._claiming = threading.Lock()
 
-    def take_turn(self) -> int:
-        """Returns how many claims it worked on."""
+    def take_turn(self, is_wanted: Callable[[], bool] | None = None) -> int:
+        """Returns how many claims it worked on. `is_wanted` is for a turn in the place of a step that waits."""
         with self._claiming:
             if self._idle:
                 slot = self._idle.pop()
             else:
-                self._all.append(slot := _Slot(self._ledger))
+                self._all.append(slot := _Slot(self))
         claims, stop_at = 0, time.monotonic() + TURN_SECONDS
         try:
-            while time.monotonic() < stop_at and self._claim(slot):
+            while time.monotonic() < stop_at and (not is_wanted or is_wanted()) and self._claim(slot, bool(is_wanted)):
                 claims += 1
                 slot.work()
         finally:
             self._idle.append(slot)
         return claims
 
-    def _claim(self, slot: "_Slot") -> bool:
-        ledger = self._ledger
+    def _claim(self, slot: "_Slot", is_substitute: bool) -> bool:
+        ledger, blocked = self.ledger, self.blocked
         with self._claiming:
-            for idle in (slot, *self._idle):
-                idle.prune()
+            blocked.log_hung()
+            holders = [held for each in self._all if (held := each.held) and not each.is_waiting()]
             claimant = Claimant(
                 room=1,
                 has_code=ledger._codebook.has_all,
-                skip_ids={id for each in self._all for id in each.unclaimable},
-                may_run_apart=not any(each.held and each.held.assignment.runs_apart for each in self._all),
+                skip_ids=blocked.execution_ids(),
+                may_run_apart=not any(held.assignment.runs_apart for held in holders),
+                skip_flows=blocked.crowded_flows(1) if is_substitute else (),
+                hung=blocked.hung(),
             )
             claimed = ledger._write(lambda batch: desk.claim(batch, claimant, _ACTOR, ledger._lease), _ACTOR)
             slot.held = claimed[0] if claimed else None
@@ -71,24 +77,29 @@ class Slots:
 
 
 class _Slot:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._alarm = ledger, threading.Event()
-        self._runner = Runner(ledger._codebook, ledger._hooks, ledger._store.ledger_id, ledger._clock, self._alarm.set)
+    def __init__(self, slots: Slots) -> None:
+        ledger = self._ledger = slots.ledger
+        self._slots, self._alarm = slots, threading.Event()
+        self._runner = Runner(
+            ledger._codebook, ledger._hooks, ledger._store.ledger_id, ledger._clock, self._alarm.set, slots.blocked
+        )
+        self._variables = contextvars.Context()
+        self._substitute: threading.Thread | None = None
         self.held: desk.Held | None = None
-        self.unclaimable: set[str] = set()  # Their steps ran out of time here, and have not returned yet.
 
-    def prune(self) -> None:
-        self._runner.gather()
-        self.unclaimable = self._runner.unclaimable(())
+    def is_waiting(self) -> bool:
+        return not self._slots.blocked.waiting_runs().isdisjoint(list(self._runner.runs.values()))
 
     def work(self) -> None:
         assert self.held is not None
+        self._variables = contextvars.copy_context()
+        self._runner.configure(DEFAULT_THREADS, self._variables)
         self._runner.carry_on([(None, self.held.assignment)])
         try:
             while self.held:
-                self._wait_for_turn(self.held.ticket)
+                self._wait_for_result(self.held.ticket)
                 if self.held:
-                    run, outcome = self._runner.turns.pop()
+                    run, outcome = self._runner.results.pop()
                     self._record(self.held.ticket, outcome)
                     self._runner.carry_on([(run, self.held and self.held.assignment)])
         except SoftTimeLimitExceeded:
@@ -103,26 +114,40 @@ class _Slot:
         held, self.held = self.held, None
         if self._runner.runs:
             self._runner.forget_runs()
-        self.prune()
         if held:
             with suppress(StoreUnavailable):
                 self._record(held.ticket, None)
+        if self._substitute:
+            self._substitute.join()  # Celery may end the process once its task has returned.
 
-    def _wait_for_turn(self, ticket: desk.Ticket) -> None:
+    def _wait_for_result(self, ticket: desk.Ticket) -> None:
         """Keeps the lease until the step has an outcome, or until the claim turns out to be lost."""
         runner, interval = self._runner, ticket.lease.total_seconds() / 3
         renew_at = time.monotonic() + interval
         while True:
             self._alarm.clear()
             runner.gather()
-            if runner.turns:
+            if runner.results:
                 return
+            if self.is_waiting() and not (self._substitute and self._substitute.is_alive()):
+                self._substitute = threading.Thread(
+                    target=self._variables.copy().run, args=[self._stand_in], name="rerun-ledger-slot", daemon=True
+                )
+                self._substitute.start()
             if time.monotonic() >= renew_at:
                 renew_at = time.monotonic() + interval
                 if not self._persist(partial(desk.renew, ticket=ticket)):
                     self.held = None
                     return
-            self._alarm.wait(min(renew_at - time.monotonic(), runner.seconds_to_next_timeout()))
+            self._alarm.wait(min(renew_at - time.monotonic(), runner.seconds_to_next_timeout(), TURN_SECONDS))
+
+    def _stand_in(self) -> None:
+        """Works while this slot's step waits, or parents could fill every Celery worker and starve their children."""
+        while self.is_waiting():
+            with suppress(StoreUnavailable):
+                if self._slots.take_turn(self.is_waiting):
+                    continue
+            time.sleep(_SUBSTITUTE_POLL_SECONDS)
 
     def _record(self, ticket: desk.Ticket, outcome: Outcome | None) -> None:
         if outcome is None:

@@ -10,6 +10,7 @@ import typer
 from ...domain.errors import InvalidArgument
 from ...domain.names import parse_labels
 from ...domain.times import parse_duration, plural, seconds_or_duration
+from ...scheduler.pools import DEFAULT_THREADS
 from ..ledger.core import system_user
 from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
 from ..sql.opening import connect_to, create_ledger
@@ -40,6 +41,9 @@ def worker(
     concurrency: Annotated[
         int, typer.Option(min=1, metavar="N", help="Attempts at once in each process.")
     ] = DEFAULT_CONCURRENCY,
+    threads: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Sync steps at work at once in each process.")
+    ] = DEFAULT_THREADS,
     processes: Annotated[
         int, typer.Option(min=1, max=256, metavar="N", help="Run N processes, and restart any that dies.")
     ] = 1,
@@ -61,6 +65,7 @@ def worker(
     job = Job(
         target,
         concurrency,
+        threads,
         _duration(grace, "--grace"),
         None if lease is None else _duration(lease, "--lease"),
         drain,

@@ -20,9 +20,10 @@ from ...scheduler.batch import Batch
 from ...scheduler.claims import Claimant
 from ...scheduler.classify import failure_of
 from ...scheduler.codebook import STEP_TYPES, signature_of
+from ...scheduler.hooks import Hooks
 from ...scheduler.presence import checked_lease
 from ...scheduler.store import Holding
-from ...scheduler.tasks import MAX_LOOP_ITEMS, Hooks
+from ...scheduler.tasks import MAX_LOOP_ITEMS
 from .jobs import Job, Token
 
 T = TypeVar("T")

@@ -20,9 +20,10 @@ from ...scheduler.batch import Batch
 from ...scheduler.clock import Clock
 from ...scheduler.codebook import Codebook
 from ...scheduler.flows import checked_policy
+from ...scheduler.hooks import Hooks
 from ...scheduler.node import CommitListener, Node
 from ...scheduler.presence import checked_lease
-from ...scheduler.tasks import Hooks
+from ..django_connections import django_connections
 from ..sql.opening import open_database
 from ..sql.store import SqlStore
 
@@ -56,7 +57,7 @@ class Core:
         self.default_policy = presets.default() if default_policy is None else checked_policy(default_policy)
         self.max_batch_bytes, self.read_only = max_batch_bytes, read_only
         self._clock, self._lease = clock, checked_lease(lease)
-        self._codebook, self._hooks = Codebook(), Hooks()
+        self._codebook, self._hooks = Codebook(), Hooks(django_connections)
         self._commit_listeners: list[CommitListener] = []
         self._open_store = SqlStore(open_database(url_or_engine, schema, read_only, create), clock)
         self._own_node: Node | None = None

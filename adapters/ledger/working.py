@@ -3,62 +3,107 @@
 import math
 import threading
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import timedelta
+from itertools import count
+from typing import TypeVar
 
-from ...domain.errors import InvalidArgument, WaitTimeout
+from ...domain.errors import InvalidArgument, NotAllowed, WaitTimeout
 from ...domain.execution import ExecutionState
 from ...domain.times import seconds_or_duration
 from ...domain.vocabulary import LIVE
 from ...projections.views import Execution
-from ...scheduler.loop import Shift
+from ...scheduler.event_loops import StepLoop
+from ...scheduler.hooks import AroundStep, checked_hook
+from ...scheduler.loop import INTERRUPT_GRACE_SECONDS, Worker
+from ...scheduler.pools import DEFAULT_THREADS
+from ...scheduler.tasks import calling_task
 from .reading import Reading
 
 DEFAULT_CONCURRENCY = 256
-"""Attempts at once in one process. Higher overlaps more slow calls and batches more; each sync step that
-is blocked holds a thread."""
+"""Attempts at once in one process. Higher overlaps more async steps, and puts more quick ones in each commit."""
 
 DEFAULT_GRACE_SECONDS = 20.0
 """Below the 30 seconds that orchestrators commonly allow between SIGTERM and SIGKILL."""
 
 _WAIT_POLL_SECONDS = 0.1
+_WAIT_POLLS_PER_SECOND = 200  # For all the waits of a process together.
+
+AroundStepFunction = TypeVar("AroundStepFunction", bound=AroundStep)
 
 
 class Working(Reading):
-    def drain(self, concurrency: int = DEFAULT_CONCURRENCY, *, stop: threading.Event | None = None) -> None:
+    def drain(
+        self,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        *,
+        threads: int = DEFAULT_THREADS,
+        stop: threading.Event | None = None,
+    ) -> None:
         """Works until nothing is running or due. It never sleeps until a future due time.
 
         It waits for other workers' attempts, and recovers them if their leases run out. Setting `stop`
         ends it early, as Ctrl-C would; it is also set when the drain ends.
         """
-        self._node.loop.drain(_checked_concurrency(concurrency), stop or threading.Event())
+        self._drain(concurrency, threads, stop or threading.Event())
 
     def worker(
-        self, concurrency: int = DEFAULT_CONCURRENCY, grace: float | timedelta | str = DEFAULT_GRACE_SECONDS
-    ) -> AbstractContextManager[Shift]:
+        self,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        grace: float | timedelta | str = DEFAULT_GRACE_SECONDS,
+        *,
+        threads: int = DEFAULT_THREADS,
+    ) -> AbstractContextManager[Worker]:
         """Works in the background for the length of a `with` block.
 
-        On exit, steps under way get `grace` to finish, and their attempts are handed back with nothing spent.
+        concurrency: the most attempts at once, not counting those inside `wait`.
+        grace: how long steps under way get to finish on exit. Their attempts are handed back with nothing spent.
+        threads: the most sync steps at work at once, not counting those given up on or inside `wait`.
         """
-        seconds = seconds_or_duration(grace).total_seconds()
-        return self._node.loop.shift(Shift(_checked_concurrency(concurrency), seconds, drains=False))
+        return self._worker(concurrency, threads, seconds_or_duration(grace).total_seconds())
+
+    def around_step(self, function: AroundStepFunction) -> AroundStepFunction:
+        """Enters the context manager that `function(ctx)` returns around each step, on the step's thread or task.
+
+        It sees the step's exception, and cannot suppress it. The first that is added is outermost.
+        """
+        self._hooks.around_steps.append(checked_hook(function))
+        return function
 
     def wait(self, id: str, timeout: float | None = None) -> Execution:
-        """Blocks until nothing more happens to it without a person; `TimeoutError` after `timeout` seconds."""
+        """Blocks until nothing more happens to it without a person; `TimeoutError` after `timeout` seconds.
+
+        A step that waits gives its place to other work meanwhile.
+        """
         give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
-        moved, pause = threading.Event(), 0.01
-        with self._watching(id, moved):
-            while True:
+        moved, pause, task = threading.Event(), 0.01, calling_task()
+        with self._watching(id, moved), ExitStack() as stack:
+            for looks in count():
                 moved.clear()
                 execution = self.get(id)
                 if execution.status not in LIVE:
-                    return execution
-                if (left := give_up_at - time.monotonic()) <= 0:
-                    raise WaitTimeout(
-                        f"{id!r} is still {execution.status} after {timeout} s. `why` says what it awaits."
-                    )
+                    break
+                if (left := give_up_at - time.monotonic()) <= 0 or (task and task.abandoned):
+                    after = f"after {timeout} s" if left <= 0 else "and the step that waits for it was given up on"
+                    raise WaitTimeout(f"{id!r} is still {execution.status} {after}. `why` says what it awaits.")
+                if task and not looks:
+                    if task.is_on_this_loop():
+                        raise NotAllowed("wait() would block the event loop. Use `await AsyncLedger(ledger).wait(id)`.")
+                    stack.enter_context(task.owner.waiting(task, execution.flow))
                 pause = min(pause * 2, _WAIT_POLL_SECONDS)
-                moved.wait(min(pause, left))
+                waits = self._own_node.watchers if self._own_node else 0
+                moved.wait(min(max(pause, waits / _WAIT_POLLS_PER_SECOND), left))
+        return execution
+
+    def _drain(self, concurrency: int, threads: int, stop: threading.Event, loop: StepLoop | None = None) -> None:
+        limits = _checked_limits(concurrency, threads)
+        self._node.loop.drain(Worker(*limits, INTERRUPT_GRACE_SECONDS, drains=True, event_loop=loop, over=stop))
+
+    def _worker(
+        self, concurrency: int, threads: int, grace: float, loop: StepLoop | None = None
+    ) -> AbstractContextManager[Worker]:
+        limits = _checked_limits(concurrency, threads)
+        return self._node.loop.working(Worker(*limits, grace, drains=False, event_loop=loop))
 
     def _watching(self, id: str, moved: threading.Event) -> AbstractContextManager[None]:
         """Another process's commits are found by polling; this one's set `moved` at once."""
@@ -66,7 +111,8 @@ class Working(Reading):
         return node.watching(f"{ExecutionState.prefix}{id}", moved) if node else nullcontext()
 
 
-def _checked_concurrency(concurrency: int) -> int:
-    if not isinstance(concurrency, int) or concurrency < 1:
-        raise InvalidArgument(f"concurrency must be a whole number of at least 1, got {concurrency!r}.")
-    return concurrency
+def _checked_limits(concurrency: int, threads: int) -> tuple[int, int]:
+    for name, limit in (("concurrency", concurrency), ("threads", threads)):
+        if not isinstance(limit, int) or limit < 1:
+            raise InvalidArgument(f"{name} must be a whole number of at least 1, got {limit!r}.")
+    return concurrency, threads

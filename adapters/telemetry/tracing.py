@@ -39,12 +39,11 @@ def instrument(ledger: "Ledger", tracer_provider: trace.TracerProvider | None = 
     Without a `tracer_provider`, OpenTelemetry's global one is used. A second call replaces the first.
     """
     tracing = _Tracing(trace.get_tracer("rerun_ledger", tracer_provider=tracer_provider))
-    hooks: list[tuple[list[Any], Any]] = [
-        (ledger._hooks.instruments, tracing.step),
-        (ledger._commit_listeners, tracing.committed),
-    ]
-    for present, ours in hooks:
-        present[:] = [*(each for each in present if not isinstance(getattr(each, "__self__", None), _Tracing)), ours]
+    hooks: list[list[Any]] = [ledger._hooks.around_steps, ledger._commit_listeners]
+    for present in hooks:
+        present[:] = [each for each in present if not isinstance(getattr(each, "__self__", None), _Tracing)]
+    ledger.around_step(tracing.step)
+    ledger._commit_listeners.append(tracing.committed)
 
 
 class _Claim:
@@ -71,7 +70,7 @@ class _Tracing:
         ) as span:
             try:
                 yield
-            except Exception as error:
+            except BaseException as error:
                 _mark_failed(span, type(error).__qualname__)
                 raise
 

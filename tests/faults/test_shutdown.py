@@ -51,26 +51,29 @@ def test_a_keyboard_interrupt_raised_in_a_step_reaches_the_caller(ledger):
     assert script.calls == ["fetch", "charge", "charge", "notify"]
 
 
-def test_a_cancelled_task_is_not_a_failure(ledger):
-    flow, calls = Flow("orders", policy=presets.fixed(0, "0s")), []
+def test_a_task_that_is_cancelled_while_its_worker_stops_is_not_a_failure(ledger):
+    flow, began = Flow("orders", policy=presets.fixed(0, "0s")), threading.Event()
 
     @flow.step
     async def charge(ctx):
-        calls.append(ctx.attempt)
-        if len(calls) == 1:
+        if not began.is_set():
+            began.set()
+            await asyncio.to_thread(eventually, lambda: ledger._node.runner.stopping)
             asyncio.current_task().cancel()
             await asyncio.Event().wait()
 
     ledger.register(flow)
     ledger.start("orders", id="order-1")
+    with ledger.worker():
+        assert began.wait(60)
     ledger.drain()
     assert_nothing_was_spent(ledger)
 
 
-def test_a_step_that_is_always_cancelled_does_not_hang_drain(ledger):
-    launch(ledger, Script().fail("fetch", asyncio.CancelledError()))
-    assert ledger.get("order-1").status == "queued"
-    assert reasons(ledger) == []
+def test_a_step_that_is_always_cancelled_fails_and_does_not_hang_drain(ledger):
+    launch(ledger, Script(presets.adeptia()).fail("fetch", asyncio.CancelledError()))
+    execution = ledger.get("order-1")
+    assert (execution.status, execution.failure.type) == ("failed", "CancelledError")
 
 
 def test_sys_exit_in_a_step_is_that_steps_failure(ledger):

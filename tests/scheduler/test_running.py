@@ -8,13 +8,14 @@ from support.flows import Script, launch
 from support.processes import Gate
 
 
-def test_sync_steps_overlap_by_default(ledger):
-    flow, together = Flow("orders", policy=presets.adeptia()), threading.Barrier(100, timeout=60)
+@pytest.mark.parametrize(("options", "count"), [({}, 32), ({"threads": 100}, 100)])
+def test_sync_steps_overlap_up_to_the_number_of_threads(ledger, options, count):
+    flow, together = Flow("orders", policy=presets.adeptia()), threading.Barrier(count, timeout=60)
     flow.step(name="call")(lambda ctx: together.wait())
     ledger.register(flow)
-    ledger.start_many("orders", range(100))
-    ledger.drain()
-    assert len(ledger.list(status="succeeded")) == 100
+    ledger.start_many("orders", range(count))
+    ledger.drain(**options)
+    assert len(ledger.list(status="succeeded")) == count
 
 
 def test_async_steps_overlap_by_default(ledger):

@@ -23,6 +23,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 class Job:
     target: str
     concurrency: int
+    threads: int
     grace: timedelta
     lease: timedelta | None
     drain: bool
@@ -55,7 +56,7 @@ def work(job: Job, lifeline: int | None) -> int:
         listen()
         if lifeline is not None:
             _stop_when_cut(lifeline)
-        with _open(job) as ledger, ledger.worker(job.concurrency, job.grace) as shift:
+        with _open(job) as ledger, ledger.worker(job.concurrency, job.grace, threads=job.threads) as worker:
             try:
                 listen()  # The user's module may have set handlers of its own, or swallowed a stop.
                 log.info("Working for %s on %r.", job.target, ledger)
@@ -63,10 +64,10 @@ def work(job: Job, lifeline: int | None) -> int:
                     with suppress(ConnectionError):
                         os.write(lifeline, b"!")
                 if job.drain:
-                    ledger.drain(job.concurrency)
+                    ledger.drain(job.concurrency, threads=job.threads)
                     log.info("Nothing is running or due.")
                 else:
-                    shift.wait()
+                    worker.wait()
                 stopping = True
             except _Stop:
                 log.info("Stopping. Steps under way get %s to finish.", short_duration(job.grace))

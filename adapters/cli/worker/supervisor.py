@@ -100,6 +100,7 @@ class Supervisor:
         job = self._job
         values = {
             "concurrency": job.concurrency,
+            "threads": job.threads,
             "grace": short_duration(job.grace),
             "lease": None if job.lease is None else short_duration(job.lease),
             "zone": shared.zone,
