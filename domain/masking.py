@@ -13,13 +13,13 @@ _LONGEST_WORD = 4096
 
 _URL = re.compile(r'(?<=://)(?:(?!://)[^\s"<>])++')
 _HOST = re.compile(r"(?:[^:/?#@]*+|\[[^\]/@]*+\])(?::\d++)?(?:[/?#]|$)")
-_AUTHORITY_END = re.compile(r"@[^/?#]*+")
 
-# A name, then what ties it to a value: `name=`, `name: `, `'name': `, or the comma of `('name', 'value')`.
+# A name, then what ties it to a value: `name=`, `name: `, `'name': `, `('name', 'value')` or `--name value`.
 _NAMED = re.compile(
-    r"""(?:(?<![\w.-])|(?<=%26|%3F))(?P<name>(?:api[ ])?[\w.-]++)
+    r"""(?: (?<![\w.-])(?!(?<=%)[0-9A-F]{2}) | (?<=%[0-9A-F]{2}) )
+    (?P<name>(?:api[ ]|(?P<option>--))?+[\w.-]++)
     (?P<quote>\\*+["'])?\]?
-    (?P<tie>[ \t]*+(?:=>|=(?!=)|:(?!//))[ \t]*+ | %3D | (?(quote),[ ]?(?=b?["'])|(?!)))""",
+    (?P<tie>[ \t]*+(?:=>|=(?!=)|:(?!//))[ \t]*+ | %3D | (?(quote),[ ]?(?=b?["'])|(?(option)[ ]|(?!))))""",
     re.IGNORECASE | re.VERBOSE,
 )
 _SECRET_NAME = re.compile(
@@ -32,9 +32,13 @@ _WHOLE_LINE_HEADER = re.compile(r"(?:authorization|cookie)$")
 _ALSO_PLAIN_WORDS = ("auth", "credential", "credentials", "jwt", "pass", "signature", "token")
 
 _QUOTED = re.compile(r"""[bfru]?(?P<quote>\\*+["'])(?P<value>(?:(?!(?P=quote))(?:\\.|.))*+)""")
-_BRACKETED = re.compile(r"(?:[A-Za-z]\w*+(?=\())?[(\[{](?P<value>(?:'[^'\n]*+'|\"[^\"\n]*+\"|[^)\]}\n])*+)")
+_BRACKETED = re.compile(
+    r"""(?:\w++(?=\((?:b?["']|\w++=)))?[(\[{]
+    (?P<value>(?:'[^'\n]*+'|"[^"\n]*+"|[^)\]}\n])*+(?:[)\]}][^\s,;)\]}&"']++)?)""",
+    re.VERBOSE,
+)
 _REST_OF_LINE = re.compile(r"(?P<value>(?:(?!\\[rn])[^\r\n])*+)")
-_WORD = re.compile(r'(?:(?:Bearer|Basic|Token) )?(?P<value>[^\s&"]*+)')
+_WORD = re.compile(r'(?:(?:Bearer|Basic|Token) )?(?P<value>(?:[^\s&"]|&(?![\w.;%\[\]-]{1,60}=))*+)')
 _RANDOM_LOOKING = re.compile(r"(?=.*\d).{6}|.{16}")
 
 _SHAPES = re.compile(
@@ -57,7 +61,7 @@ _SHAPES = re.compile(
 def masked(text: str) -> str:
     if "@" in text:
         text = _URL.sub(_without_userinfo, text)
-    if "=" in text or ":" in text or "," in text or "%" in text:
+    if "=" in text or ":" in text or "," in text or "%" in text or "--" in text:
         text = _without_named_values(text)
     return _SHAPES.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + MASK, text)
 
@@ -76,9 +80,11 @@ def excerpt(text: str, length: int) -> str:
 def _without_userinfo(found: re.Match[str]) -> str:
     """The user's name goes too, since many services take their key in its place."""
     url = found[0]
-    if _HOST.match(url) or not (last := _AUTHORITY_END.search(url)):
+    if "@" not in url or _HOST.match(url):
         return url
-    return MASK + url[url.rindex("@", 0, last.end()) :]  # People leave "@" and "/" unescaped in passwords.
+    # People leave "@" and "/" unescaped in passwords, so it ends at the last "@" before the query.
+    query = url.find("?", url.index("@"))
+    return MASK + url[url.rindex("@", 0, query if query > 0 else None) :]
 
 
 def _without_named_values(text: str) -> str:
@@ -98,7 +104,7 @@ def _secret_after(named: re.Match[str], text: str) -> tuple[int, int] | None:
     in_query = before.endswith(("?", "&", "&amp;", "%26", "%3F"))
     if not (_SECRET_NAME.search(name) or (in_query and _SECRET_PARAMETER.search(name))):
         return None
-    if tie == "," and not before.endswith(("('", '("', "(b'")):
+    if tie == "," and not (named["option"] or before.endswith(("('", '("', "(b'"))):
         return None
     found = _QUOTED.match(text, at) or _BRACKETED.match(text, at)
     if not found and tie == ":" and not named["quote"] and _WHOLE_LINE_HEADER.search(name):

@@ -1,12 +1,14 @@
 """What a worker can report about a move."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 import orjson
 
+from .masking import excerpt
 from .times import as_utc, parse_duration
 from .vocabulary import ErrorKind
 
@@ -57,18 +59,21 @@ class Report(NamedTuple):
     outcome: Outcome
 
 
-def error_detail(type_name: str, message: str, frames: list[str] | None = None) -> bytes:
-    """Any text can be recorded: it is cut to length, and what is not Unicode is escaped."""
-    if len(message) > MAX_ERROR_LENGTH:
-        message = f"{message[:MAX_ERROR_LENGTH]}… (cut from {len(message):,} characters)"
-    detail: dict[str, object] = {"type": _storable(type_name[:200]), "message": _storable(message)}
-    if frames:
-        detail["frames"] = [_storable(frame) for frame in frames]
+class Trace(NamedTuple):
+    """Both are masked and bounded. The outline is the traceback without messages and source lines."""
+
+    traceback: str
+    outline: str
+
+
+def error_detail(type_name: str, message: str, trace: Trace | None = None, logs: Sequence[str] = ()) -> bytes:
+    """The payload of a failure. Any type and message can be recorded; `logs` must already be masked and bounded."""
+    detail: dict[str, object] = {"type": excerpt(type_name, 200), "message": excerpt(message, MAX_ERROR_LENGTH)}
+    if trace:
+        detail["traceback"], detail["outline"] = trace
+    if logs:
+        detail["logs"] = list(logs)
     return orjson.dumps(detail)
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 def retry_after_seconds(asked: RetryAfter | None, now: datetime) -> float | None:

@@ -49,7 +49,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Failure:
-    """The failure that an execution has not yet got past. `type` and `message` go with a purge."""
+    """The failure that an execution has not yet got past. Its type, message, traceback and logs go with a purge."""
 
     ending: Ending
     step: str
@@ -58,6 +58,38 @@ class Failure:
     status: int | None
     type: str | None
     message: str | None
+    traceback: str | None = None  # The user's frames, the causes and a group's members.
+    item: int | None = None  # The index of the loop's item, from 0.
+    logs: tuple[str, ...] = ()  # The last lines that the step logged.
+
+    @classmethod
+    def of(cls, state: ExecutionState, history: list[e.Recorded]) -> "Failure | None":
+        if (failure := state.failure) is None:
+            return None
+        detail = decode(failure.detail) or {}
+        events = (each.event for each in reversed(history) if failure.error and each.at == failure.at)
+        item = next(
+            (each.item for each in events if isinstance(each, e.StepFailed) and each.step == failure.step), None
+        )
+        return cls(
+            ending=failure.ending,
+            step=failure.step,
+            at=failure.at,
+            kind=failure.error,
+            status=failure.status,
+            type=detail.get("type"),
+            message=detail.get("message"),
+            traceback=traceback_in(detail),
+            item=item,
+            logs=tuple(detail.get("logs", ())),
+        )
+
+
+def traceback_in(detail: dict[str, Any]) -> str | None:
+    """From a failure's payload. One of format 1 has only its last frames."""
+    if "frames" in detail:
+        return "\n  ".join([f"{detail['type']}: {detail['message']}", *detail["frames"]])
+    return detail.get("traceback")
 
 
 @dataclass(frozen=True)
@@ -85,8 +117,7 @@ class Execution:
         """From its own events, or as many of them as should count."""
         state = ExecutionState.fold(None, history)
         assert state is not None
-        pending, failure = state.pending, state.failure
-        detail = (failure and decode(failure.detail)) or {}
+        pending = state.pending
         outputs = {step: result.output for (step, _), result in state.progress.results.items()}
         decision = next((each for each in reversed(history) if each.event is state.decision), None)
         if state.status is Status.RESOLVED and state.decision and state.decision.reason is not Reason.RESOLVED:
@@ -104,16 +135,7 @@ class Execution:
             next_rerun_at=pending.due_at if pending and state.status is Status.SCHEDULED else None,
             waiting_until=pending.due_at if pending and state.status is Status.WAITING else None,
             held_by=pending.hold if pending else None,
-            failure=failure
-            and Failure(
-                failure.ending,
-                failure.step,
-                failure.at,
-                failure.error,
-                failure.status,
-                detail.get("type"),
-                detail.get("message"),
-            ),
+            failure=Failure.of(state, history),
             decision=Decision.of(decision, zone) if decision else None,
             handles=state.origin.handles,
             handed_over_to=state.handler_execution,

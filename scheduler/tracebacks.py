@@ -16,6 +16,7 @@ from types import FrameType
 from typing import NamedTuple, TypeVar
 
 from ..domain.masking import excerpt
+from ..domain.outcomes import Trace
 
 T = TypeVar("T")
 
@@ -25,17 +26,13 @@ MAX_MEMBERS = 10
 MAX_FRAMES = 30
 MAX_NOTES = 5
 MAX_TEXT = 1000
+MAX_TRACEBACK = 20_000
 
 log = logging.getLogger("rerun_ledger")
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _STEP_MACHINERY = ("rerun_ledger.scheduler.", "rerun_ledger.domain.", "rerun_ledger.adapters.celery.")
 _CAUSED, _DURING = "Caused by", "Raised while handling"
-
-
-class Trace(NamedTuple):
-    traceback: str
-    outline: str
 
 
 class _Frame(NamedTuple):
@@ -54,7 +51,8 @@ def trace_of_stack(stack: Sequence[FrameType], type_name: str, message: str) -> 
     """For a step that raised nothing, but stood at `stack`, outermost frame first."""
     writer = _Writer(_STEP_MACHINERY)
     writer.heading("", type_name, message)
-    writer.frames("", ((frame, frame.f_lineno) for frame in stack))
+    step_begins = next((index for index, frame in enumerate(stack) if _module(frame).startswith(_STEP_MACHINERY)), 0)
+    writer.frames("", ((frame, frame.f_lineno) for frame in stack[step_begins:]))
     return writer.trace()
 
 
@@ -68,7 +66,7 @@ def log_error(error: BaseException, message: str, *args: object, level: int = lo
 def text_of(value: object) -> str:
     try:
         return str(value)
-    except Exception:
+    except BaseException:
         return "(its text cannot be shown)"
 
 
@@ -83,7 +81,7 @@ class _Writer:
         self._written = 0
 
     def trace(self) -> Trace:
-        return Trace("\n".join(self._traceback), "\n".join(self._outline))
+        return Trace(_joined(self._traceback), _joined(self._outline))
 
     def chain(self, error: BaseException, indent: str = "", label: str = "") -> None:
         links = [(label, error)]
@@ -105,7 +103,7 @@ class _Writer:
         frames = [
             _frame(frame.f_code.co_filename, line or 0, frame.f_code.co_name, module)
             for frame, line in walk
-            if not (module := str(frame.f_globals.get("__name__"))).startswith(self._hidden)
+            if not (module := _module(frame)).startswith(self._hidden)
         ]
         if self._written <= 1 and all(frame.library for frame in frames):
             self._folds_libraries = False  # The user's code is installed too, and cannot be told apart.
@@ -127,7 +125,7 @@ class _Writer:
         self._written += 1
         name = _type_name(type(error).__module__, type(error).__name__)
         self.heading(indent, f"{label} {name}".lstrip(), text_of(error))
-        notes = getattr(error, "__notes__", None)
+        notes = vars(error).get("__notes__")
         for note in notes[:MAX_NOTES] if isinstance(notes, list) else ():
             self._text(indent, f"  Note: {excerpt(text_of(note), MAX_TEXT)}")
         self.frames(indent, walk_tb(error.__traceback__))
@@ -146,12 +144,22 @@ class _Writer:
         self._outline.append(line)
 
 
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 def _earlier(error: BaseException) -> tuple[str, BaseException] | None:
     if error.__cause__ is not None:
         return _CAUSED, error.__cause__
     if error.__context__ is not None and not error.__suppress_context__:
         return _DURING, error.__context__
     return None
+
+
+def _joined(lines: list[str]) -> str:
+    """Where it is too long, the middle goes: the first cause is at the end."""
+    text, half = "\n".join(lines), MAX_TRACEBACK // 2
+    return text if len(text) <= MAX_TRACEBACK else f"{text[:half]}\n… (cut)\n{text[-half:]}"
 
 
 def _both_ends(items: Sequence[T], most: int) -> Sequence[T | int]:

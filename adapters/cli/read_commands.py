@@ -1,6 +1,7 @@
 """`list`, `show`, `why` and `due`. They change nothing, and create no ledger."""
 
 from datetime import datetime
+from textwrap import indent
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ from ...domain.names import label_text
 from ...domain.vocabulary import LIVE, Reason, Status
 from ...projections.standing import what_next
 from ...projections.timeline import Entry
-from ...projections.views import Execution, Summary
+from ...projections.views import Execution, Failure, Summary
 from ..jsonable import jsonable
 from . import parsing as p
 from .ledgers import open_reader
@@ -100,6 +101,7 @@ def show_execution(id: Id, at: p.At = None, export: p.Export = None) -> None:
         say(NO_WORKER)
     say()
     _show_facts(execution, now if as_of is None else None, at)
+    _show_failure(execution.failure)
     heading("Timeline")
     return show_dated((entry.at, text(f"#{entry.position}", "dim"), _entry_text(entry)) for entry in entries)
 
@@ -123,10 +125,20 @@ def _show_facts(execution: Execution, now: datetime | None, at: str | None) -> N
             ("Handles", execution.handles),
             ("Handed to", execution.handed_over_to),
             ("Error", failure and failure.type and f"{failure.type}: {failure.message}"),
+            ("Item", None if failure is None or failure.item is None else f"{failure.item + 1} (index {failure.item})"),
             ("Input", "erased" if execution.purged else compact(execution.input)),
             ("Outputs", outputs),
         )
     )
+
+
+def _show_failure(failure: Failure | None) -> None:
+    if failure and failure.traceback:
+        heading("Traceback")
+        say(indent(failure.traceback, "  ", bool))
+    if failure and failure.logs:
+        heading("Last log lines")
+        say(indent("\n".join(failure.logs), "  ", bool))
 
 
 def _entry_text(entry: Entry) -> Text:

@@ -16,6 +16,7 @@ from ...domain.errors import InvalidArgument, NotAllowed, StoreUnavailable
 from ...domain.execution import ExecutionState
 from ...domain.vocabulary import Reason, Status
 from ...projections.timeline import Entry
+from ...scheduler.tracebacks import log_error
 from ..sql.store import SqlStore
 from .follower import Follower
 
@@ -107,8 +108,8 @@ class Subscription:
                     unreachable = True
                 except NotAllowed:  # The ledger was closed.
                     return
-                except Exception:
-                    log.exception("Alerts have stopped at position %d.", self.position)
+                except Exception as error:
+                    log_error(error, "Alerts have stopped at position %d.", self.position)
                     return
                 if is_last:
                     return
@@ -132,11 +133,11 @@ class Subscription:
                 if inspect.iscoroutine(result := self._callback(alert)):
                     self._runner.run(result)
                 break
-            except BaseException:  # Even SystemExit: on this thread it would only end the alerts, in silence.
+            except BaseException as error:  # Even SystemExit: on this thread it would only end the alerts, in silence.
                 if number == self._tries:
-                    log.exception("Gave up on the alert at position %d after %d tries.", alert.position, number)
+                    log_error(error, "Gave up on the alert at position %d after %d tries.", alert.position, number)
                     break
-                log.warning("The alert at position %d will be tried again.", alert.position, exc_info=number == 1)
+                log_error(error, "The alert at position %d will be tried again.", alert.position, level=logging.WARNING)
             self._abandoned.wait(pause)
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
         return True

@@ -5,6 +5,7 @@ from rich.console import Console
 
 from rerun_ledger import Flow
 from rerun_ledger.adapters.cli.output import table
+from support.failures import fail_to_pack
 
 
 def ids(ran):
@@ -50,6 +51,14 @@ def test_show_leads_with_what_happens_next_and_why(cli, shop):
     assert "No worker is running" in lines[2]
     for entry in shop.timeline("busy"):
         assert any(f"#{entry.position} " in line and entry.text in line for line in lines)
+
+
+def test_show_has_the_failures_traceback_item_and_log_lines_as_text(cli, shop):
+    fail_to_pack(shop, "\x1b[2Jjam")
+    lines = [" ".join(line.split()) for line in cli("show", "parcel-1").out.splitlines()]
+    assert {"Item 2 (index 1)", "WARNING [shop] looking for \\x1b[2Jjam"} <= set(lines)
+    traceback = lines[lines.index("Traceback") + 1 : lines.index("Last log lines") - 1]
+    assert traceback == [line.strip() for line in shop.get("parcel-1").failure.traceback.splitlines()]
 
 
 def test_show_says_what_is_next_where_no_decision_does(cli, shop):

@@ -9,7 +9,7 @@ import pytest
 from rerun_ledger import Flow, Ledger
 
 APP = """
-import os, sys, time
+import logging, os, sys, time
 from rerun_ledger import Flow, Ledger, StepError, presets
 
 orders, refunds = Flow("orders", policy=presets.fixed(1, "0s")), Flow("refunds")
@@ -18,6 +18,7 @@ refunds.delay("cool_off", "0s")
 @orders.step
 def first(ctx):
     if ctx.input == "flaky" and ctx.attempt == 1:
+        logging.warning("calling /pay?api_key=abc")
         raise StepError("busy", status=503)
     if ctx.input == "deadly" and ctx.attempt == 1:
         os._exit(3)
@@ -102,10 +103,13 @@ def test_a_mistake_is_told_once_and_creates_no_ledger(spawn, arguments, message)
     assert not Path("rerun-ledger.db").exists()
 
 
-def test_decisions_are_logged_as_they_happen_and_a_start_wakes_the_worker(spawn, cli, url):
+def test_failures_and_decisions_are_logged_as_they_happen_and_a_start_wakes_the_worker(spawn, cli, url):
     process = spawn("worker", "app:orders", "--db", url, "--json")
     read_until(process, "Working for")
     cli("start", "orders", '"flaky"', "--id", "order-1", "--db", url)
+    assert json.loads(read_until(process, "calling"))["message"] == "calling /pay?api_key=***"
+    failure = json.loads(read_until(process, "order-1"))["message"]
+    assert failure.startswith('order-1: Step "first" answered 503.\nStepError\n') and failure.endswith("in first")
     assert json.loads(read_until(process, "order-1"))["message"].startswith("order-1: Rerun 1 of 1 is due now")
     process.send_signal(signal.SIGINT)
     assert process.wait() == 0

@@ -144,7 +144,7 @@ def test_the_audit_is_served(ledger, client):
     head = client.get("/api/head").json()["head"]
     assert client.post("/api/verify", json={"anchor": head}).json()["ok"]
     assert not client.post("/api/verify", json={"anchor": head[:-8] + "0" * 8}).json()["ok"]
-    assert client.get("/api/exports/log.jsonl").text.count("gateway says no") == 2
+    assert sum("gateway says no" in line for line in client.get("/api/exports/log.jsonl").iter_lines()) == 2
     assert "gateway says no" not in client.get("/api/exports/log-without-payloads.jsonl").text
     assert client.get("/api/exports/decisions.csv").text == "".join(ledger.export_csv_lines("decisions"))
 

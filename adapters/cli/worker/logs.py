@@ -1,9 +1,10 @@
-"""A worker's log: one line for each decision, on standard error."""
+"""A worker's log: each decision and each step's failure, on standard error."""
 
 import json
 import logging
 from datetime import UTC, datetime
 
+from ....domain.masking import masked
 from ..options import shared
 from ..output import moment, printable, without_passwords
 
@@ -13,6 +14,8 @@ log = logging.getLogger("rerun_ledger")
 class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         at, message = datetime.fromtimestamp(record.created, UTC), without_passwords(super().format(record))
+        if record.name != log.name:  # The steps' own lines, and their libraries'.
+            message = masked(message)
         if shared.json:
             return json.dumps(
                 {"at": at.isoformat(), "level": record.levelname, "pid": record.process, "message": message}

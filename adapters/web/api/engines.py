@@ -36,6 +36,7 @@ class ReportedError(Body):
     kind: ErrorKind | None = None
     status: int | None = Field(None, ge=100, le=599)
     retry_after: float | str | None = Field(None, description="Seconds, or the Retry-After header as it came.")
+    retryable: bool = Field(True, description="False if no policy or rule may rerun it.")
 
 
 class Report(Abilities):

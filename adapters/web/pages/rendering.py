@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, Response
 
 from ....domain.times import plural, short_duration, spoken_duration
 from ....projections.standing import status_words, what_next
+from ....projections.views import traceback_in
 from ..access import Role
 from ..guards import FORM_COOKIE, FORM_FIELD, PageRoute
 from ..visits import Visit
@@ -106,6 +107,7 @@ def _templates() -> jinja2.Environment:
         short_duration=short_duration,
         spoken=lambda span: spoken_duration(span.total_seconds()),
         status_words=status_words,
+        traceback_in=traceback_in,
         what_next=what_next,
         words=_words,
     )
