@@ -36,7 +36,7 @@ class Field(NamedTuple):
 
 def is_record(cls: type) -> bool:
     """Whether it is a pydantic model or a dataclass."""
-    return hasattr(cls, "__pydantic_fields__") or hasattr(cls, "__dataclass_fields__")
+    return hasattr(cls, "__pydantic_fields__") or hasattr(cls, "__dataclass_fields__") or cls is BaseModel
 
 
 def generic_origin(cls: type) -> type:

@@ -12,7 +12,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import orjson
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from ..domain.differences import Difference, Match, difference, fields_of, generic_origin, is_record
 from ..domain.errors import InvalidArgument, UnstorableValue
@@ -42,7 +42,10 @@ class ValueType:
         parts = list(_parts_of(annotation, set()))
         origins = [typing.get_origin(part) or part for part in parts]
         # Such as dict[str, Any]: the shape is checked, and the contents are as without an annotation.
-        self.is_loose = (Any in origins or object in origins) and all(origin in _SHAPES for origin in origins)
+        leaves = [origin for origin, part in zip(origins, parts, strict=True) if not typing.get_args(part)]
+        self.is_loose = any(leaf not in (str, NoneType) for leaf in leaves) and all(
+            origin in _SHAPES for origin in origins
+        )
         self._has_union = not self.is_loose and (typing.Union in origins or UnionType in origins)
         self._has_typed_dict = any(hasattr(origin, "__required_keys__") for origin in origins)
         self._records = [
@@ -180,8 +183,8 @@ def encode_checked(value: Any, what: str, check: Callable[[bytes], None], typed:
 def class_mark(instance: Any, path: str, written: Callable[[bool], Any]) -> ClassMark:
     """Tries whether the instance's own class gives it back. `written` gives its JSON, by alias or not."""
     cls = type(instance)
-    bases = [base for base in cls.__mro__ if is_record(base) and not base.__module__.startswith("pydantic.")]
-    mark = ClassMark(names=list(dict.fromkeys(generic_origin(each).__name__ for each in (cls, *bases))))
+    names = (generic_origin(base).__name__ for base in cls.__mro__ if is_record(base))
+    mark = ClassMark(names=list(dict.fromkeys(names)))
     problem = None
     for by_alias in (True, False):
         data = orjson.dumps(plain := written(by_alias))

@@ -139,6 +139,7 @@ ARRIVING = {
     "union": (Payment | Refund, Refund(amount=5)),
     "unions in a dict": (dict[str, list[Payment | Refund]], {"$class": [Refund(amount=5), Payment(amount=5)]}),
     "subclass": (Payment, CardPayment(amount=5, last_four="1111")),
+    "any model": (BaseModel, CardPayment(amount=5)),
     "generic": (Page[Line], Page[Line](items=[Line(quantity=5)])),
     "computed field": (Cached, Cached(size=3)),
     "extras": (Loose, Loose(notes={"a": [1, None]}, **{"$class": {"names": ["Refund"]}})),
@@ -219,6 +220,7 @@ def test_where_the_type_is_at_hand_any_other_class_is_refused(ledgers, annotatio
         (tuple[Decimal, timedelta], ["1.50", "PT1M"], (Decimal("1.50"), timedelta(minutes=1))),
         (float, 2, 2.0),
         (dict[str, int], defaultdict(int, a=1), {"a": 1}),
+        (list[dict], [{"pair": (1, 2)}], [{"pair": [1, 2]}]),
         (dict[str, Any], {"at": NOON, "pair": (1, 2)}, {"at": "2027-03-27T12:00:00+01:00", "pair": [1, 2]}),
     ],
 )
