@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from ..domain.errors import InvalidArgument, nearest
+from ..domain.errors import nearest
 from ..domain.outcomes import Completed
 from ..domain.values import decode
 from ..domain.walk import Move
@@ -36,11 +36,6 @@ class Run:
         assignment = self.assignment
         types = self.codebook.input_types(assignment.flow, assignment.version.definition)
         if types and assignment.input and (completed := types.complete(assignment.input)) != assignment.input:
-            if assignment.walk.background:
-                raise InvalidArgument(
-                    "The input's type makes up defaults, which must be on record before a background step begins. "
-                    "Give those fields, or begin the flow with an ordinary step."
-                )
             return Completed(completed)
         self.input_checked = True
         return None

@@ -12,7 +12,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import orjson
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ..domain.differences import Difference, Match, difference, fields_of, generic_origin, is_record
 from ..domain.errors import InvalidArgument, UnstorableValue

@@ -123,14 +123,17 @@ def test_a_made_up_value_that_cannot_be_kept_is_refused_by_name(ledgers, annotat
         pass_on(*ledgers, annotation, {}, way)
 
 
-def test_a_background_step_never_begins_with_defaults_that_are_not_on_record(ledgers):
+@pytest.mark.parametrize("needs", [[], ["prepare"]], ids=["beside another", "awaited at once"])
+def test_a_background_step_runs_once_and_with_the_defaults_that_are_on_record(ledgers, needs):
     ledger, flow, seen = ledgers[0], Flow("orders"), []
 
-    @flow.step(background=True)
-    def prepare(ctx: Context[Line]):
-        seen.append(ctx.input)
+    def note(ctx: Context[Line]):
+        seen.append((ctx.execution_id, str(ctx.input.id)))
 
+    flow.step(note, name="prepare", background=True)
+    flow.step(note, name="use", needs=needs)
     ledger.register(flow)
-    id = ledger.start("orders", {})
+    ids = ledger.start_many("orders", [{}] * 20)
     ledger.drain()
-    assert seen == [] and "begin the flow with an ordinary step" in ledger.get(id).failure.message
+    assert sorted(seen) == sorted([(id, ledger.get(id).input["id"]) for id in ids] * 2)
+    assert [events(ledger, id).count("InputCompleted") for id in ids] == [1] * 20
