@@ -2,8 +2,11 @@
 
 from . import breaker
 from . import events as e
+from .budget import is_too_late, next_retry
+from .decisions import LOGIC
+from .definition import StepSpec
 from .errors import nearest
-from .execution import ExecutionState
+from .execution import ExecutionState, Failure
 from .flow import FlowState
 from .outcomes import Completed, Failed, Listed, Outcome, Report, Succeeded, error_detail, retry_after_seconds
 from .settling import settle
@@ -28,7 +31,7 @@ def claim(work: Work, execution: ExecutionState, flow: FlowState) -> Move | None
     pending = execution.pending
     assert pending is not None
     if pending.kind is None:
-        work.record(execution, e.AttemptResumed(attempt=len(execution.attempts)))
+        work.record(execution, e.AttemptResumed(attempt=len(execution.attempts), logic=LOGIC))
         return _advance(work, execution, flow)
     reuses = 0
     if pending.grant:
@@ -36,7 +39,9 @@ def claim(work: Work, execution: ExecutionState, flow: FlowState) -> Move | None
         if pending.kind is AttemptKind.AUTO:
             breaker.note_rerun(work, flow, pending)
     attempt, group = len(execution.attempts) + 1, flow.policy.concurrency.group
-    started = _started(attempt=attempt, kind=pending.kind, flow_version=flow.current.number, reuses=reuses, group=group)
+    started = _started(
+        attempt=attempt, kind=pending.kind, flow_version=flow.current.number, reuses=reuses, group=group, logic=LOGIC
+    )
     work.record(execution, started)
     return _advance(work, execution, flow)
 
@@ -69,8 +74,11 @@ def hand_back(work: Work, execution: ExecutionState, flow: FlowState, claim: int
 def lose(work: Work, execution: ExecutionState, flow: FlowState) -> None:
     """The lease of the worker that holds the execution has run out."""
     if execution.claim:
-        attempt, step = execution.attempts[-1], current_move(execution, flow).step.name
-        work.record(execution, e.AttemptLost(attempt=attempt.number, worker=attempt.worker, step=step))
+        attempt, move = execution.attempts[-1], current_move(execution, flow)
+        lost = e.AttemptLost(
+            attempt=attempt.number, worker=attempt.worker, step=move.step.name, visit=move.visit, item=move.item
+        )
+        work.record(execution, lost)
         settle(work, execution, flow)
 
 
@@ -137,11 +145,6 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
         )
         work.record(execution, succeeded, outcome.output)
     elif isinstance(outcome, Failed):
-        passed_over = False
-        if match := step.rule_for(outcome.error, outcome.status):
-            number, rule = match
-            retried = execution.spent.rules.get((step.name, number), 0)
-            passed_over = rule.then == "continue" and (retried >= rule.retries or not outcome.retryable)
         failed = _step_failed(
             attempt=attempt,
             step=step.name,
@@ -150,9 +153,10 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
             error=outcome.error,
             status=outcome.status,
             retry_after=retry_after_seconds(outcome.retry_after, work.now),
-            passed_over=passed_over or None,
             retryable=None if outcome.retryable else False,
         )
+        if step.on_error and _is_passed_over(execution, flow, step, Failure.of(failed, work.now)):
+            failed = failed.model_copy(update={"passed_over": True})
         work.record(execution, failed, outcome.detail)
     elif isinstance(outcome, Listed):
         listed = e.LoopStarted(
@@ -163,6 +167,17 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
         work.record(execution, e.InputCompleted(attempt=attempt), outcome.input)
     else:
         work.record(execution, e.StepSkipped(attempt=attempt, step=step.name, visit=visit))
+
+
+def _is_passed_over(execution: ExecutionState, flow: FlowState, step: StepSpec, failure: Failure) -> bool:
+    """Whether the step's own rule says to continue, and has no retry to make first."""
+    match = failure.error and step.rule_for(failure.error, failure.status)
+    if not match or match[1].then != "continue":
+        return False
+    (number, rule), spent = match, execution.spent
+    if not failure.retryable or spent.rules.get((step.name, number), 0) >= rule.retries:
+        return True
+    return is_too_late(next_retry(rule, flow.policy, spent, failure))
 
 
 def _misrouted(walk: Walk, move: Move, target: str) -> Failed | None:

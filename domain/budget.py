@@ -1,10 +1,15 @@
-"""The arithmetic of automatic reruns: how many are spent, and when the next is due."""
+"""The arithmetic of automatic reruns: how many are spent, when the next is due, and when it is too late for one."""
 
 from datetime import datetime, timedelta
 from typing import Any
 
+from .definition import ErrorRule
 from .execution import ExecutionState, Failure
 from .policy import Policy
+from .spending import Spent
+
+Timing = dict[str, Any]
+"""A rerun's `due_at` and `deadline`, with the facts behind them, under the names that a decision gives them."""
 
 
 class Budget:
@@ -14,20 +19,33 @@ class Budget:
         spent = execution.spent
         self._policy, self._failure = policy, failure
         self.renewed = policy.manual.renews_budget and bool(spent.manual_slots) and execution.undecided
-        self._manual = self._count(spent.manual_slots) if policy.manual.spends_budget else 0
-        self.used = self._count(spent.slots) + self._manual
+        automatic, by_hand, since = (0, 0, None) if self.renewed else self._count(spent)
+        self._manual = by_hand if policy.manual.spends_budget else 0
+        self.used = automatic + self._manual
         self.limit = policy.reruns
         self.first_failure_at: datetime | None = None
         if policy.count_from == "first_failure":
-            self.first_failure_at = (not self.renewed and spent.first_failure_at) or failure.at
+            if policy.count_per != "item" and not self.renewed:
+                since = spent.first_failure_at
+            self.first_failure_at = since or failure.at
+        self.deadline = (since or failure.at) + policy.give_up_after if policy.give_up_after else None
         total = policy.manual.total_limit
         if total is not None and spent.auto + spent.manual >= total:
             self.used, self.limit, self._manual = spent.auto + spent.manual, total, spent.manual
 
-    def _count(self, by_step: dict[str, int]) -> int:
-        if self.renewed:
-            return 0
-        return by_step.get(self._failure.step, 0) if self._policy.count_per == "step" else sum(by_step.values())
+    def _count(self, spent: Spent) -> tuple[int, int, datetime | None]:
+        """The automatic and the manual reruns that this budget has had, and its first failure."""
+        step = self._failure.step
+        if self._policy.count_per == "item":
+            count = spent.on_item(self._failure)
+            return count.slots, count.manual_slots, count.first_failure_at
+        if self._policy.count_per == "step":
+            return spent.slots.get(step, 0), spent.manual_slots.get(step, 0), spent.counted_since.get(step)
+        return (
+            sum(spent.slots.values()),
+            sum(spent.manual_slots.values()),
+            next(iter(spent.counted_since.values()), None),
+        )
 
     @property
     def exhausted(self) -> bool:
@@ -39,6 +57,7 @@ class Budget:
             "limit": self.limit,
             "manual_spent": self._manual or None,
             "per_step": self._policy.count_per == "step" or None,
+            "item": self._failure.item if self._policy.count_per == "item" else None,
             "first_failure_at": self.first_failure_at,
         }
 
@@ -49,32 +68,59 @@ class Budget:
         slot = self.first_failure_at + self._policy.wait_before(self.used + 1)
         return slot if slot <= self._failure.at else None
 
-    def next_rerun(self, draw: float) -> dict[str, Any]:
-        """The due time of the next rerun, and the facts behind it."""
+    def next_rerun(self, draw: float) -> Timing:
         policy, failure = self._policy, self._failure
         wait = policy.wait_before(self.used + 1)
-        facts = self.facts(self.used + 1)
-        facts["wait"] = wait.total_seconds()
+        timing = self.facts(self.used + 1)
+        timing["wait"], timing["deadline"] = wait.total_seconds(), self.deadline
         if policy.jitter:
             # Jitter only shortens, after the cap: waits stay spread at the cap and never pass it.
-            facts["draw"] = draw
+            timing["draw"] = draw
             wait *= 1 - policy.jitter * draw
-        due_at = max((self.first_failure_at or failure.at) + wait, failure.at)
-        if failure.retry_after is not None:
-            facts["retry_after"] = failure.retry_after
-            due_at, facts["retry_after_use"] = self._heed(failure.retry_after, due_at)
-        facts["due_at"] = due_at
-        return facts
-
-    def _heed(self, asked: float, due_at: datetime) -> tuple[datetime, str]:
-        cap = self._policy.retry_after_cap
-        if cap is None or asked < 0:
-            return due_at, "ignored" if cap is None else "unusable"
-        if asked > cap.total_seconds():
-            return max(due_at, self._failure.at + cap), "capped"
-        earliest = self._failure.at + timedelta(seconds=asked)
-        return (earliest, "used") if earliest > due_at else (due_at, "met")
+        timing["due_at"] = max((self.first_failure_at or failure.at) + wait, failure.at)
+        return _with_retry_after(timing, failure, policy.retry_after_cap)
 
     def slot_after(self, dropped_at: datetime) -> datetime:
         """When the slot after a dropped one is due."""
         return (self.first_failure_at or dropped_at) + self._policy.wait_before(self.used + 2)
+
+
+def next_retry(
+    rule: ErrorRule, policy: Policy, spent: Spent, failure: Failure, heeds_retry_after: bool = True
+) -> Timing:
+    """The next retry under a step's own rule."""
+    deadline = step_deadline(policy, spent, failure)
+    timing = {"due_at": failure.at + rule.wait, "wait": rule.wait.total_seconds(), "deadline": deadline}
+    return _with_retry_after(timing, failure, policy.retry_after_cap if heeds_retry_after else None)
+
+
+def step_deadline(policy: Policy, spent: Spent, failure: Failure) -> datetime | None:
+    """The deadline of a rule's retries and of recoveries, which counts from the first failure of the step or item.
+
+    A person who reruns the execution after it has chosen to call the step again, so it then counts from that rerun.
+    """
+    if policy.give_up_after is None:
+        return None
+    deadline = (spent.on_item(failure).first_failure_at or failure.at) + policy.give_up_after
+    by_hand = spent.last_manual_at
+    return by_hand + policy.give_up_after if by_hand and by_hand > deadline else deadline
+
+
+def is_too_late(timing: Timing) -> bool:
+    return timing["deadline"] is not None and timing["due_at"] > timing["deadline"]
+
+
+def _with_retry_after(timing: Timing, failure: Failure, cap: timedelta | None) -> Timing:
+    if failure.retry_after is not None:
+        timing["retry_after"] = failure.retry_after
+        timing["due_at"], timing["retry_after_use"] = _heed(failure.retry_after, cap, failure.at, timing["due_at"])
+    return timing
+
+
+def _heed(asked: float, cap: timedelta | None, failed_at: datetime, due_at: datetime) -> tuple[datetime, str]:
+    if cap is None or asked < 0:
+        return due_at, "ignored" if cap is None else "unusable"
+    if asked > cap.total_seconds():
+        return max(due_at, failed_at + cap), "capped"
+    earliest = failed_at + timedelta(seconds=asked)
+    return (earliest, "used") if earliest > due_at else (due_at, "met")

@@ -8,25 +8,20 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
-from .budget import Budget
+from .budget import Budget, Timing, is_too_late, next_retry, step_deadline
 from .events import Decision, ManualRerunRefused, RerunNotScheduled, RerunScheduled, SlotDropped
 from .execution import ExecutionState, Failure, Pending
 from .flow import FlowState
+from .refusals import REFUSED_WHILE, Refusal, manual_refusal, window_is_open
 from .vocabulary import AttemptKind, Ending, Reason, Restart, Status
 
-LOGIC = 1
-"""Raise this when the same history would be decided differently, and keep the old logic for `verify`."""
+LOGIC = 2
+"""Raise this when the same history would be decided differently, and branch on `logic` there, for `verify`.
 
-_Refusal = tuple[Reason, dict[str, Any]]
+2: a step's own rule waits for Retry-After.
+"""
+
 _CLOSED_AS = {Reason.CANCELLED: Status.CANCELLED, Reason.RESOLVED: Status.RESOLVED}
-_REFUSED_WHILE = {
-    Status.SUCCEEDED: Reason.ALREADY_SUCCEEDED,
-    Status.QUEUED: Reason.STILL_RUNNING,
-    Status.RUNNING: Reason.STILL_RUNNING,
-    Status.WAITING: Reason.DELAY_PENDING,
-    Status.HANDED_OVER: Reason.CLOSED,
-    Status.RESOLVED: Reason.CLOSED,
-}
 
 
 def decide(
@@ -35,41 +30,45 @@ def decide(
     now: datetime,
     draw: float = 0,
     handler: FlowState | None = None,
+    logic: int = LOGIC,
 ) -> Decision | None:
     """The decision that is owed now, if any.
 
     `draw` is a random number from 0 to 1 for jitter; `handler` is the policy's error-handler flow.
     """
     if execution.asked:
-        return decide_manual(execution, flow, now)
+        return decide_manual(execution, flow, now, logic)
     pending = execution.pending
     if execution.closing and (execution.undecided or pending):
         outcome = _CLOSED_AS.get(execution.closing, Status.FAILED)
-        return _Case(execution, flow).decline(execution.closing, outcome)
+        return _Case(execution, flow, logic).decline(execution.closing, outcome)
     if execution.undecided:
-        return _Case(execution, flow, handler).after_failure(draw)
+        return _Case(execution, flow, logic, handler).after_failure(draw)
     if pending is None or pending.kind is None:
         return None
     if pending.kind is AttemptKind.INITIAL or pending.kind is AttemptKind.MANUAL:
-        return _Case(execution, flow).decline(Reason.FLOW_DELETED) if flow.deleted else None
-    if pending.grant and pending.grant.flow_version == flow.current.number and _undisturbed(flow):
+        return _Case(execution, flow, logic).decline(Reason.FLOW_DELETED) if flow.deleted else None
+    if pending.grant and _stands(pending.grant, flow, now):
         return None
-    return _Case(execution, flow).review(pending, now)
+    return _Case(execution, flow, logic, handler).review(pending, now)
 
 
-def _undisturbed(flow: FlowState) -> bool:
-    return not flow.deleted and flow.switched_off_at is None and not flow.off_spells
+def _stands(grant: RerunScheduled, flow: FlowState, now: datetime) -> bool:
+    """Whether nothing that bears on the grant can have changed, which spares a review."""
+    undisturbed = not flow.deleted and flow.switched_off_at is None and not flow.off_spells
+    in_time = grant.deadline is None or now <= grant.deadline
+    return grant.flow_version == flow.current.number and undisturbed and in_time
 
 
-def decide_manual(execution: ExecutionState, flow: FlowState, now: datetime) -> Decision:
+def decide_manual(execution: ExecutionState, flow: FlowState, now: datetime, logic: int = LOGIC) -> Decision:
     """The answer that a request for a manual rerun gets now."""
-    case, policy, pending = _Case(execution, flow), flow.policy, execution.pending
-    if reason := _REFUSED_WHILE.get(execution.status):
+    case, policy, pending = _Case(execution, flow, logic), flow.policy, execution.pending
+    if reason := REFUSED_WHILE.get(execution.status):
         facts = {"due_at": pending.due_at} if pending and reason is Reason.DELAY_PENDING else {}
-        refusal: _Refusal | None = reason, facts
+        refusal: Refusal | None = reason, facts
     else:
-        barred = pending and not policy.manual.while_scheduled and _window_is_open(execution, flow, now)
-        refusal = _manual_refusal(execution, flow, pending if barred else None)
+        barred = pending and not policy.manual.while_scheduled and window_is_open(execution, flow, now)
+        refusal = manual_refusal(execution, flow, pending if barred else None)
     if refusal:
         return ManualRerunRefused(reason=refusal[0], outcome=execution.status, **case.facts, **refusal[1])
     progress = execution.progress
@@ -87,40 +86,26 @@ def decide_manual(execution: ExecutionState, flow: FlowState, now: datetime) -> 
     )
 
 
-def _manual_refusal(execution: ExecutionState, flow: FlowState, barred_by: Pending | None = None) -> _Refusal | None:
-    """What stands against a manual rerun, apart from the status."""
-    policy, spent = flow.policy, execution.spent
-    if flow.deleted:
-        return Reason.FLOW_DELETED, {}
-    if execution.purged:
-        return Reason.DATA_PURGED, {}
-    if barred_by:
-        return Reason.AUTO_WINDOW_OPEN, {"due_at": barred_by.due_at}
-    for used, limit in ((spent.manual, policy.manual.limit), (spent.manual + spent.auto, policy.manual.total_limit)):
-        if limit is not None and used >= limit:
-            return Reason.MANUAL_LIMIT, {"number": used, "limit": limit, "manual_spent": spent.manual}
-    if execution.attempts:
-        ran_under = flow.versions[execution.attempts[-1].flow_version].definition
-        if not policy.manual.after_trigger_change and not flow.current.definition.has_trigger_of(ran_under):
-            return Reason.TRIGGER_CHANGED, {}
-        if execution.progress.lacks_checkpoint(policy.restart):
-            return Reason.NO_CHECKPOINT, {}
-    return None
+def _unmet(timing: Timing) -> dict[str, Any]:
+    """The facts of a rerun that is not granted, and so is never due."""
+    return timing | {"due_at": None, "slot_at": timing["due_at"]}
 
 
-def _window_is_open(execution: ExecutionState, flow: FlowState, now: datetime) -> bool:
-    policy, opened = flow.policy, execution.spent.first_failure_at
-    if opened is None or policy.count_from != "first_failure" or not policy.reruns:
-        return True
-    return now <= opened + policy.wait_before(policy.reruns)
+def _overdue(pending: Pending, now: datetime, deadline: datetime | None) -> dict[str, Any] | None:
+    """The facts, if the pending rerun can no longer begin by the deadline."""
+    if deadline is None or max(now, pending.due_at) <= deadline:
+        return None
+    return {"slot_at": pending.due_at, "deadline": deadline}
 
 
 class _Case:
     """One execution before the flow's present policy."""
 
-    def __init__(self, execution: ExecutionState, flow: FlowState, handler: FlowState | None = None) -> None:
+    def __init__(
+        self, execution: ExecutionState, flow: FlowState, logic: int, handler: FlowState | None = None
+    ) -> None:
         self.execution, self.flow, self.policy, self.handler = execution, flow, flow.policy, handler
-        self.facts: dict[str, Any] = {"logic": LOGIC, "flow_version": flow.current.number}
+        self.facts: dict[str, Any] = {"logic": logic, "flow_version": flow.current.number}
         if failure := execution.failure:
             self.facts.update(step=failure.step, error=failure.error, status=failure.status)
             if failure.ending is not Ending.ERROR:
@@ -152,28 +137,32 @@ class _Case:
         if missed := budget.missed_slot():
             facts = budget.facts(budget.used + 1)
             return SlotDropped(reason=Reason.SLOT_MISSED, slot_at=missed, **self.facts, **facts)
+        timing = budget.next_rerun(draw)
+        if is_too_late(timing):
+            return self._give_up(Reason.DEADLINE_PASSED, **_unmet(timing))
         return self.grant(
-            Reason.RETRYABLE_ERROR,
-            AttemptKind.AUTO,
-            policy.restart,
-            renewed=budget.renewed or None,
-            **budget.next_rerun(draw),
+            Reason.RETRYABLE_ERROR, AttemptKind.AUTO, policy.restart, renewed=budget.renewed or None, **timing
         )
 
     def review(self, pending: Pending, now: datetime) -> Decision | None:
-        """A pending rerun keeps its due time unless it would no longer be granted."""
+        """A pending rerun keeps its due time unless it would no longer be granted, or its deadline has passed."""
         if declined := self._flow_objects():
             return declined
         if pending.grant and pending.grant.rule:
-            return None
+            late = _overdue(pending, now, step_deadline(self.policy, self.execution.spent, self.failure))
+            return self.decline(Reason.DEADLINE_PASSED, rule=pending.grant.rule, **late) if late else None
         if self.failure.ending is Ending.PASSED_OVER and self.policy.passed_over == "partial":
             return self.decline(Reason.STEP_RULE, Status.PARTIAL)
         if self.failure.ending is Ending.LOST and self.policy.recovery.as_error is None:
-            return self._recovery_objects()
+            late = _overdue(pending, now, step_deadline(self.policy, self.execution.spent, self.failure))
+            return self._recovery_objects() or (self.decline(Reason.DEADLINE_PASSED, **late) if late else None)
         budget = Budget(self.policy, self.execution, self.failure)
-        if (declined := self._policy_objects(budget)) or pending.kind is AttemptKind.RECOVERY:
+        if declined := self._policy_objects(budget):
             return declined
-        return self._drop_slot_if_off(budget, pending.due_at, now)
+        if pending.kind is AttemptKind.AUTO and (dropped := self._drop_slot_if_off(budget, pending.due_at, now)):
+            return dropped
+        late = _overdue(pending, now, budget.deadline)
+        return self._give_up(Reason.DEADLINE_PASSED, **late) if late else None
 
     def _drop_slot_if_off(self, budget: Budget, slot_at: datetime, now: datetime) -> Decision | None:
         off = not self.flow.switched_on or self.flow.was_off_at(slot_at)
@@ -220,15 +209,12 @@ class _Case:
         return None
 
     def _recover(self) -> Decision:
-        recovery = self.policy.recovery
-        return self.grant(
-            Reason.WORKER_LOST,
-            AttemptKind.RECOVERY,
-            recovery.restart,
-            due_at=self.failure.at,
-            number=self.execution.spent.recoveries + 1,
-            limit=recovery.limit,
-        )
+        recovery, spent = self.policy.recovery, self.execution.spent
+        timing: Timing = {"due_at": self.failure.at, "deadline": step_deadline(self.policy, spent, self.failure)}
+        if is_too_late(timing):
+            return self.decline(Reason.DEADLINE_PASSED, **_unmet(timing))
+        timing.update(number=spent.recoveries + 1, limit=recovery.limit)
+        return self.grant(Reason.WORKER_LOST, AttemptKind.RECOVERY, recovery.restart, **timing)
 
     def _apply_step_rule(self) -> Decision | None:
         failure = self.failure
@@ -242,23 +228,19 @@ class _Case:
         used = self.execution.spent.rules.get((failure.step, number), 0)
         if used >= rule.retries:
             return self.decline(Reason.STEP_RULE, rule=number, number=used, limit=rule.retries)
-        return self.grant(
-            Reason.STEP_RULE,
-            AttemptKind.AUTO,
-            Restart.FAILED_STEP,
-            due_at=failure.at + rule.wait,
-            wait=rule.wait.total_seconds(),
-            rule=number,
-            number=used + 1,
-            limit=rule.retries,
-            retry_after=failure.retry_after,
-            retry_after_use=None if failure.retry_after is None else "ignored",
+        timing = next_retry(
+            rule, self.policy, self.execution.spent, failure, heeds_retry_after=self.facts["logic"] >= 2
         )
+        timing.update(rule=number, number=used + 1, limit=rule.retries)
+        if is_too_late(timing):
+            return self.decline(Reason.DEADLINE_PASSED, **_unmet(timing))
+        return self.grant(Reason.STEP_RULE, AttemptKind.AUTO, Restart.FAILED_STEP, **timing)
 
     def _give_up(self, reason: Reason, **facts: Any) -> Decision:
         """The policy has no rerun for this failure, so its error handler, if it has one, takes over."""
         name, handler, execution = self.policy.on_error_flow, self.handler, self.execution
-        if name is None or not execution.undecided:
+        # Whoever calls a pending rerun off by an edit knows of it. A deadline passes with nobody looking.
+        if name is None or not (execution.undecided or reason is Reason.DEADLINE_PASSED):
             return self.decline(reason, **facts)
         if name == execution.flow or name in (execution.origin.handler_chain or ()):
             problem = "circular"
@@ -280,6 +262,6 @@ class _Case:
     def decline(self, reason: Reason, outcome: Status = Status.FAILED, **facts: Any) -> Decision:
         pending = self.execution.pending
         called_off = pending.kind if pending else None
-        if outcome not in _REFUSED_WHILE and (refusal := _manual_refusal(self.execution, self.flow)):
+        if outcome not in REFUSED_WHILE and (refusal := manual_refusal(self.execution, self.flow)):
             facts["manual_refusal"] = refusal[0]
         return RerunNotScheduled(reason=reason, outcome=outcome, called_off=called_off, **self.facts, **facts)

@@ -86,8 +86,14 @@ class AttemptEvent(Event):
     attempt: int
 
 
-class AttemptStarted(AttemptEvent):
-    """A claim by the worker that recorded it. The first `reuses` recorded results stand."""
+class Claim(AttemptEvent):
+    """The worker that recorded it takes the attempt, since the decision logic had nothing against that."""
+
+    logic: int | None = None  # The version of that logic; version 1 did not record it.
+
+
+class AttemptStarted(Claim):
+    """A new attempt. The first `reuses` recorded results stand."""
 
     kind: AttemptKind
     flow_version: int
@@ -95,7 +101,7 @@ class AttemptStarted(AttemptEvent):
     group: str | None = None
 
 
-class AttemptResumed(AttemptEvent):
+class AttemptResumed(Claim):
     """A new claim on an attempt that was in a delay or was handed back."""
 
 
@@ -110,6 +116,8 @@ class AttemptLost(AttemptEvent):
 
     worker: str
     step: str
+    visit: int | None = None
+    item: int | None = None
 
 
 class AttemptStopped(AttemptEvent):
@@ -196,9 +204,14 @@ class Decision(Event):
     limit: int | None = None
     manual_spent: int | None = None  # How much of the count manual reruns took.
     per_step: Literal[True] | None = None
+    item: int | None = None  # The loop item, where each has a budget of its own.
     # The wait
     wait: float | None = None  # Seconds, before jitter and Retry-After.
     first_failure_at: AwareDatetime | None = None
+    draw: float | None = None  # The random number, from 0 to 1, behind the jitter.
+    retry_after: float | None = None
+    retry_after_use: Literal["used", "capped", "met", "ignored", "unusable"] | None = None
+    deadline: AwareDatetime | None = None  # The rerun may not begin after it.
 
 
 class RerunScheduled(Decision):
@@ -208,14 +221,12 @@ class RerunScheduled(Decision):
     repeats: tuple[str, ...] | None = None  # For a manual rerun: steps that succeeded and will run again.
     replaces: AwareDatetime | None = None  # For a manual rerun: when the pending automatic one was due.
     renewed: Literal[True] | None = None
-    draw: float | None = None  # The random number, from 0 to 1, behind the jitter.
-    retry_after: float | None = None
-    retry_after_use: Literal["used", "capped", "met", "ignored", "unusable"] | None = None
 
 
 class RerunNotScheduled(Decision):
     outcome: Status
     called_off: AttemptKind | None = None
+    slot_at: AwareDatetime | None = None  # When the rerun would have been due, where the deadline stood against it.
     edit: Edit | None = None
     handler: str | None = None
     handler_execution: str | None = None

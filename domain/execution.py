@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from . import events as e
 from .aggregate import Aggregate, folds
 from .progress import Loop, Progress, Result, Visit
+from .spending import Spent
 from .vocabulary import AttemptKind, Ending, ErrorKind, Reason, Restart, Status
 
 if TYPE_CHECKING:
@@ -39,6 +40,13 @@ class Failure(NamedTuple):
     retry_after: float | None = None
     detail: bytes | None = None
     retryable: bool = True
+    visit: int = 1
+    item: int | None = None
+
+    @classmethod
+    def of(cls, event: e.StepFailed, at: datetime, detail: bytes | None = None) -> Failure:
+        error = event.error, event.status, event.retry_after, detail, event.retryable is None
+        return cls(Ending.ERROR, event.step, at, *error, event.visit, event.item)
 
 
 @dataclass(slots=True)
@@ -51,33 +59,6 @@ class Pending:
     hold: Reason | None = None
     dropped: int = 0  # Slots dropped since the grant.
     step: str | None = None  # Where the present attempt stands.
-
-
-class Spent:
-    """What has been used up. Counted the same under every policy, so that the policy can change."""
-
-    def __init__(self) -> None:
-        self.slots: dict[str, int] = {}  # Automatic reruns started or dropped, by failed step.
-        self.manual_slots: dict[str, int] = {}  # Manual reruns since the budget was last renewed.
-        self.rules: dict[tuple[str, int], int] = {}
-        self.auto = self.manual = self.recoveries = 0
-        self.first_failure_at: datetime | None = None
-
-    def spend_slot(self, step: str) -> None:
-        self.slots[step] = self.slots.get(step, 0) + 1
-
-    def spend(self, grant: e.RerunScheduled) -> None:
-        step = grant.step or ""
-        if grant.kind is AttemptKind.MANUAL:
-            self.manual += 1
-            self.manual_slots[step] = self.manual_slots.get(step, 0) + 1
-        elif grant.kind is AttemptKind.RECOVERY:
-            self.recoveries += 1
-        elif grant.rule:
-            self.rules[step, grant.rule] = self.rules.get((step, grant.rule), 0) + 1
-        else:
-            self.auto += 1
-            self.spend_slot(step)
 
 
 class ExecutionState(Aggregate):
@@ -102,7 +83,7 @@ class ExecutionState(Aggregate):
     claim = 0  # The version of the event that gave a worker the attempt; 0 when none has it.
     group: str | None = None
     passed_over: Failure | None = None  # The first failure that this attempt continued past; a retryable one if any.
-    unretryable: tuple[tuple[Visit, Failure], ...] = ()  # Passed over, and left out until a manual rerun.
+    unretryable: tuple[Failure, ...] = ()  # Passed over, and left out until a manual rerun.
     delay: Visit | None = None
     joined: frozenset[Visit] = _NONE  # Background steps that succeeded under this claim.
     losses_in_a_row = 0
@@ -190,14 +171,14 @@ class ExecutionState(Aggregate):
     def _attempt_started(self, event: e.AttemptStarted, recorded: e.Recorded) -> None:
         assert self.pending is not None
         if grant := self.pending.grant:
-            self.spent.spend(grant)
+            self.spent.spend(grant, self.failure, recorded.at)
             if grant.restart is not Restart.FAILED_STEP:
                 self.progress.keep(event.reuses)
             self.left_out, self.passed_over = {}, None
             if grant.kind is AttemptKind.MANUAL:
                 self.unretryable = ()
-            for visit, failure in self.unretryable:
-                self._pass_over(visit, failure)
+            for failure in self.unretryable:
+                self._pass_over(failure)
         self.attempts.append(Attempt(event.attempt, event.kind, event.flow_version, recorded.at, recorded.by))
         self.group = event.group
         self._claimed(recorded)
@@ -217,7 +198,7 @@ class ExecutionState(Aggregate):
     @folds(e.AttemptLost)
     def _attempt_lost(self, event: e.AttemptLost, recorded: e.Recorded) -> None:
         self.broken_claims[self.claim] = event.attempt
-        self._fail(Failure(Ending.LOST, event.step, recorded.at))
+        self._fail(Failure(Ending.LOST, event.step, recorded.at, visit=event.visit or 1, item=event.item))
 
     @folds(e.AttemptStopped)
     def _attempt_stopped(self, event: e.AttemptStopped, recorded: e.Recorded) -> None:
@@ -247,25 +228,16 @@ class ExecutionState(Aggregate):
 
     @folds(e.StepFailed)
     def _step_failed(self, event: e.StepFailed, recorded: e.Recorded) -> None:
-        failure = Failure(
-            Ending.ERROR,
-            event.step,
-            recorded.at,
-            event.error,
-            event.status,
-            event.retry_after,
-            recorded.payload,
-            event.retryable is None,
-        )
+        failure = Failure.of(event, recorded.at, recorded.payload)
         if not event.passed_over:
             self._fail(failure)
             return
-        self._pass_over((event.step, event.visit), failure)
+        self._pass_over(failure)
         if not failure.retryable:
-            self.unretryable += (((event.step, event.visit), failure),)
+            self.unretryable += (failure,)
 
-    def _pass_over(self, visit: Visit, failure: Failure) -> None:
-        self.left_out[visit] = True
+    def _pass_over(self, failure: Failure) -> None:
+        self.left_out[failure.step, failure.visit] = True
         if self.passed_over is None or (failure.retryable and not self.passed_over.retryable):
             self.passed_over = failure
 
@@ -294,9 +266,7 @@ class ExecutionState(Aggregate):
     @folds(e.RerunScheduled)
     def _scheduled(self, event: e.RerunScheduled, recorded: e.Recorded) -> None:
         assert event.due_at is not None
-        if event.renewed:
-            self.spent.slots, self.spent.manual_slots = {}, {}
-        self.spent.first_failure_at = event.first_failure_at or self.spent.first_failure_at
+        self.spent.note_grant(event, self.failure)
         self._answer(event)
         self.decision, self.undecided = event, False
         status = Status.QUEUED if event.kind is AttemptKind.MANUAL else Status.SCHEDULED
@@ -309,7 +279,7 @@ class ExecutionState(Aggregate):
             self._end_attempt(recorded.at, Ending.CANCELLED)
             self.failure = Failure(Ending.CANCELLED, self.pending.step, recorded.at)
         if event.reason is Reason.FLOW_SWITCHED_OFF:
-            self.spent.spend_slot(event.step or "")
+            self.spent.spend_slot(self.failure)
         self.switched_flow_off |= bool(event.switches_off)
         self.handler_execution = event.handler_execution
         self.decision, self.undecided, self.closing = event, False, None
@@ -317,7 +287,7 @@ class ExecutionState(Aggregate):
 
     @folds(e.SlotDropped)
     def _slot_dropped(self, event: e.SlotDropped, recorded: e.Recorded) -> None:
-        self.spent.spend_slot(event.step or "")
+        self.spent.spend_slot(self.failure)
         self.decision = event
         if self.pending and event.due_at:
             self.pending.due_at, self.pending.hold = event.due_at, None

@@ -55,6 +55,7 @@ _NOT_BY_HAND = {
     Reason.NO_CHECKPOINT: "this policy resumes from a checkpoint, and none was reached",
 }
 _BY_HAND = "Fix the cause, then rerun it by hand or resolve it."
+_TOO_LATE = "Check whether the step had its effect, then rerun it by hand or resolve it."
 _ANEW = "Start a new execution if the work is still needed."
 
 
@@ -77,6 +78,12 @@ def how_it_failed(error: ErrorKind | None, status: int | None) -> str:
     if status is None:
         return _FAILED_BY[error or ErrorKind.UNKNOWN]
     return f"answered {status}" + (f' (an error of kind "{error}")' if error not in (None, ErrorKind.HTTP) else "")
+
+
+def _asked(d: Decision) -> str:
+    seconds = max(d.retry_after or 0, 0)
+    endless = seconds > MAX_DURATION.total_seconds()
+    return f"Retry-After asked for {'more than ten years' if endless else spoken_duration(seconds)}"
 
 
 class _Speaker:
@@ -106,7 +113,7 @@ class _Speaker:
                 f"Retry {self._count} is due {self._due(d)}: {self._happened}, which matches the step's own "
                 f"rule {d.rule}. It spends none of the policy's reruns.{self._adjustments(d)}"
             )
-        scope = " for this step" if d.per_step else ""
+        scope = " for this step" if d.per_step else "" if d.item is None else f" for item {d.item + 1:,}"
         text = f"Rerun {self._count}{scope} is due {self._due(d)}: {self._happened}, which this policy reruns."
         if d.after:
             text += f" It {self._restart(d)}."
@@ -135,14 +142,12 @@ class _Speaker:
 
     @staticmethod
     def _adjustments(d: RerunScheduled) -> str:
-        planned, seconds = spoken_duration(d.wait or 0), max(d.retry_after or 0, 0)
-        endless = seconds > MAX_DURATION.total_seconds()
-        asked = f" Retry-After asked for {'more than ten years' if endless else spoken_duration(seconds)}"
+        planned, asked = spoken_duration(d.wait or 0), f" {_asked(d)}"
         jitter = f" Jitter shortened the policy's wait of {planned}." if d.draw and d.wait else ""
         ignored = "the rule has its own wait" if d.rule else "this policy keeps to its own waits"
         return {
             None: jitter,
-            "used": f"{asked}, which is used in place of the policy's {planned}.",
+            "used": f"{asked}, which is used in place of the {'rule' if d.rule else 'policy'}'s {planned}.",
             "capped": f"{asked}, which is capped at the longest that this policy accepts.",
             "met": f"{jitter}{asked}, which this wait already meets.",
             "ignored": f"{jitter} Retry-After was ignored: {ignored}.",
@@ -184,6 +189,8 @@ class _Speaker:
                 return f"{happened}, and {policy} has no automatic reruns", _BY_HAND
             case Reason.BUDGET_EXHAUSTED:
                 return f"{happened}, and {self._spent(d, policy)}", _BY_HAND
+            case Reason.DEADLINE_PASSED:
+                return f"{happened}, and {self._too_late(d)}", _TOO_LATE
             case Reason.STEP_RULE if d.outcome is Status.PARTIAL:
                 return f"{happened} and was passed over by its own rule, so the execution ends partial", _BY_HAND
             case Reason.STEP_RULE:
@@ -217,9 +224,17 @@ class _Speaker:
                 return "the execution was cancelled", "It can still be rerun by hand."
         return "the execution was resolved", "Nothing more happens to it."
 
+    def _too_late(self, d: RerunNotScheduled) -> str:
+        deadline = f"the policy's deadline (give_up_after), {self._time(d.deadline)}"
+        if d.deadline and d.deadline < self._at:
+            return f"{deadline}, has passed"
+        asked = f" ({_asked(d)})" if d.retry_after_use in ("used", "capped") else ""
+        return f"a rerun at {self._time(d.slot_at)}{asked} would come after {deadline}"
+
     @staticmethod
     def _spent(d: RerunNotScheduled, policy: str) -> str:
-        budget = plural(d.limit or 0, "slot" if d.first_failure_at else "rerun") + (" per step" if d.per_step else "")
+        scope = " per step" if d.per_step else "" if d.item is None else " per item"
+        budget = plural(d.limit or 0, "slot" if d.first_failure_at else "rerun") + scope
         by_hand = f", counting {plural(d.manual_spent, 'manual rerun')}" if d.manual_spent else ""
         return f"{policy}'s budget of {budget} is spent{by_hand}"
 

@@ -48,10 +48,24 @@ class Errors(Section):
     def includes(self, kind: ErrorKind, status: int | None) -> bool:
         if kind in self.kinds:
             return True
-        return status is not None and any(
+        return status is not None and self._has_status(status)
+
+    def _has_status(self, status: int) -> bool:
+        return any(
             status == each if isinstance(each, int) else int(each[:3]) <= status <= int(each[4:])
             for each in self.statuses
         )
+
+    def overlaps(self, other: "Errors") -> bool:
+        """Whether the two list a kind or a status in common."""
+        statuses = (status for status in range(100, 600) if self._has_status(status))
+        return not set(self.kinds).isdisjoint(other.kinds) or any(map(other._has_status, statuses))
+
+
+PERMANENT_ERRORS = Errors.model_construct(
+    kinds=(ErrorKind.DATA, ErrorKind.CONFIG), statuses=("400-407", "410-424", "426-428", "430-499")
+)
+"""Those that waiting cannot mend. The statuses are every 4xx but 408, 409, 425 and 429."""
 
 
 class Manual(Section):
@@ -101,7 +115,8 @@ class Breaker(Section):
 class Policy(Section):
     """When a failed execution is rerun, from where, and what happens when it is not.
 
-    With no arguments: any error, three reruns a minute apart, resuming at the failed step.
+    With no arguments: three reruns a minute apart or as Retry-After asks, resuming at the failed step, for all
+    but data and config errors and most 4xx statuses.
     """
 
     name: Name = Field(default="custom", description="Shown to people; it has no effect.")
@@ -122,11 +137,18 @@ class Policy(Section):
     count_from: Literal["last_failure", "first_failure"] = Field(
         default="last_failure", description="The moment the waits count from."
     )
-    count_per: Literal["execution", "step"] = Field(default="execution", description="What has a budget of its own.")
-    only: Errors | None = Field(default=None, description="Rerun these errors alone. Unset: every error.")
-    never: Errors | None = Field(default=None, description="Never rerun these errors.")
+    count_per: Literal["execution", "step", "item"] = Field(
+        default="execution", description="What has a budget of its own. Item: each visit to a step, and each loop item."
+    )
+    give_up_after: Duration | None = Field(
+        default=None, description="No automatic rerun begins later than this after its budget's first failure."
+    )
+    only: Errors | None = Field(default=None, description="Rerun these errors alone.")
+    never: Errors | None = Field(
+        default=PERMANENT_ERRORS, description="Never rerun these errors, even if `only` lists them."
+    )
     retry_after_cap: Duration | None = Field(
-        default=None, description="Wait as long as Retry-After asks, up to this. Unset: ignore it."
+        default=timedelta(hours=12), description="Wait as long as Retry-After asks, up to this. Unset: ignore it."
     )
     restart: Restart = Field(default=Restart.FAILED_STEP, description="Where a rerun begins.")
     passed_over: Literal["partial", "failure"] = Field(
@@ -146,8 +168,15 @@ class Policy(Section):
     concurrency: Concurrency = Field(default_factory=Concurrency)
     breaker: Breaker | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _only_replaces_the_default_never(cls, data: Any) -> Any:
+        return {"never": None} | data if isinstance(data, dict) and data.get("only") is not None else data
+
     @model_validator(mode="after")
-    def _slots_make_sense(self) -> Self:
+    def _times_make_sense(self) -> Self:
+        if self.give_up_after == ZERO:
+            raise ValueError("give_up_after must be longer than 0: unset it for no deadline, or set reruns to 0")
         if self.when_switched_off == "drop" and self.reruns > MAX_SLOTS:
             raise ValueError(f'with when_switched_off="drop", reruns is at most {MAX_SLOTS}')
         if self.count_from == "first_failure":
@@ -181,10 +210,33 @@ class Policy(Section):
         """The waits before the first `most` reruns."""
         return [self.wait_before(rerun) for rerun in range(1, min(self.reruns, most) + 1)]
 
+    def reruns_in_time(self) -> int:
+        """How many reruns fit before the deadline, if every attempt fails at once and no jitter is drawn."""
+        return self.reruns if self.give_up_after is None else self.last_rerun_within(self.give_up_after, after=0)
+
+    def last_rerun_within(self, span: timedelta, after: int) -> int:
+        """The number of the last rerun within that span of rerun `after`; with slots, of the first failure."""
+        exact = min(self.reruns, after + MAX_SLOTS)
+        for rerun in range(after + 1, exact + 1):
+            wait = self.wait_before(rerun)
+            if wait > span:
+                return rerun - 1
+            if self.count_from == "last_failure":
+                span -= wait
+        wait = self.wait_before(exact + 1)  # Later waits are no shorter, so this errs towards more reruns.
+        return min(self.reruns, exact + span // wait) if wait else self.reruns
+
     def replace(self, /, **changes: Any) -> "Policy":
-        """A copy with other options. A section given as a dict keeps the options that it does not name."""
+        """A copy with other options. A section given as a dict keeps the options that it does not name.
+
+        A new `only` replaces the default `never`, unless that is needed to narrow its kinds and bars nothing it lists.
+        """
         options = self.model_dump()
         for key, value in changes.items():
             merges = isinstance(value, dict) and isinstance(options.get(key), dict)
             options[key] = options[key] | value if merges else value
-        return Policy(**options)
+        policy = Policy(**options)
+        inherits_never = "only" in changes and "never" not in changes and self.never == PERMANENT_ERRORS
+        if inherits_never and (only := policy.only) and (not only.kinds or only.overlaps(PERMANENT_ERRORS)):
+            return policy.replace(never=None)
+        return policy

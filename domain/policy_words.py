@@ -10,6 +10,7 @@ from .times import plural, spoken_duration
 from .vocabulary import Restart
 
 _MOST_WAITS_SPOKEN = 12
+_SCOPES = {"execution": "execution", "step": "step", "item": "step and loop item"}
 _RESTARTS = {
     Restart.FIRST_STEP: "starts from the first step, so steps that succeeded run again",
     Restart.FAILED_STEP: "resumes at the step that did not finish",
@@ -26,7 +27,7 @@ class Slot(NamedTuple):
 
 
 def slots(policy: Policy, most: int = 20) -> list[Slot]:
-    waits = policy.schedule(most)
+    waits = policy.schedule(min(most, policy.reruns_in_time()))
     totals = waits if policy.count_from == "first_failure" else list(accumulate(waits))
     return [
         Slot(number, total - before, total)
@@ -42,15 +43,20 @@ def describe_policy(policy: Policy) -> list[str]:
         *_endings(policy),
         *_manual(policy.manual, automatic=policy.reruns > 0),
         _recovery(policy),
+        *_step_deadline(policy),
         *_concurrency(policy.concurrency),
         *_limits(policy),
     ]
 
 
 def _automatic(policy: Policy) -> Iterator[str]:
-    scope = "for each step" if policy.count_per == "step" else "for each execution"
+    scope = _SCOPES[policy.count_per]
     since = "the first failure" if policy.count_from == "first_failure" else "the failure before"
-    yield f"Up to {plural(policy.reruns, 'automatic rerun')} {scope}, counted from {since}: {_waits(policy)}."
+    yield f"Up to {plural(policy.reruns, 'automatic rerun')} for each {scope}, counted from {since}: {_waits(policy)}."
+    if policy.give_up_after:
+        fit = policy.reruns_in_time()
+        cut = f", which leaves time for {plural(fit, 'rerun')}" if fit < policy.reruns else ""
+        yield f"None begins more than {_span(policy.give_up_after)} after its budget's first failure{cut}."
     which = "Every error is rerun" if policy.only is None else f"These errors are rerun: {_errors(policy.only)}"
     never = policy.never
     yield f"{which}, except {_errors(never)}." if never and (never.kinds or never.statuses) else f"{which}."
@@ -121,6 +127,11 @@ def _recovery(policy: Policy) -> str:
         f"An attempt whose worker is lost is recovered up to {plural(recovery.limit, 'time')}; "
         f"a recovery {_RESTARTS[recovery.restart]}."
     )
+
+
+def _step_deadline(policy: Policy) -> Iterator[str]:
+    if policy.give_up_after:
+        yield f"Recoveries and a step's own retries stop {_span(policy.give_up_after)} after that step's first failure."
 
 
 def _concurrency(concurrency: Concurrency) -> Iterator[str]:

@@ -9,21 +9,21 @@ from .policy import Policy
 
 
 def _policy(**options: Any) -> Policy:
-    return Policy(**options)
+    """Unlike a bare `Policy`, it bars no error by `never`, and ignores Retry-After."""
+    return Policy(never=None, retry_after_cap=None, **options)
 
 
 def default() -> Policy:
-    """Twelve reruns, 10 s tripling to 6 h, for all but errors that waiting cannot mend."""
-    return _policy(
+    """Twelve reruns a step or loop item within 23 h, 10 s tripling to 3 h, for errors that waiting may mend."""
+    return Policy().replace(
         name="default",
         reruns=12,
         waits=["10s"],
         backoff=3,
-        max_wait="6h",
+        max_wait="3h",
         jitter=0.2,
-        # Every 4xx status but 408, 409, 425 and 429.
-        never={"kinds": ["data", "config"], "statuses": ["400-407", "410-424", "426-428", "430-499"]},
-        retry_after_cap="24h",
+        count_per="item",
+        give_up_after="23h",  # A payment gateway may forget an idempotency key after 24 hours.
     )
 
 
@@ -39,6 +39,7 @@ def zoho() -> Policy:
         reruns=8,
         waits=["5m", "10m", "30m", "1h", "3h", "6h", "12h", "24h"],
         count_from="first_failure",
+        give_up_after="25h",  # A worker may be an hour late for the last slot.
         only={
             "kinds": ["internal", "agent", "connection", "timeout", "rate_limit"],
             "statuses": [408, 409, 429, 500, 503, 504],

@@ -72,6 +72,7 @@ class Reason(StrEnum):
     NOT_RETRYABLE = "not_retryable"
     AUTO_DISABLED = "auto_disabled"
     BUDGET_EXHAUSTED = "budget_exhausted"
+    DEADLINE_PASSED = "deadline_passed"
     FLOW_CHANGED = "flow_changed"
     FLOW_SWITCHED_OFF = "flow_switched_off"
     FLOW_DELETED = "flow_deleted"

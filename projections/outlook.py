@@ -7,12 +7,13 @@ from itertools import accumulate
 
 from ..domain import events as e
 from ..domain import requests
-from ..domain.budget import Budget
+from ..domain.budget import Budget, step_deadline
 from ..domain.decisions import decide_manual
 from ..domain.errors import NotAllowed
 from ..domain.execution import ExecutionState
 from ..domain.explain import explain
 from ..domain.flow import FlowState
+from ..domain.policy import Policy
 from ..domain.vocabulary import AttemptKind, Status
 
 MOST_SLOTS = 20
@@ -45,7 +46,7 @@ class Outlook:
             or (not execution.has_payloads and "Its data is erased already."),
         }
         repeats = answer.repeats if isinstance(answer, e.RerunScheduled) else None
-        return cls(*_slots(execution, flow), {act: why for act, why in refusals.items() if why}, repeats or ())
+        return cls(*_slots(execution, flow, now), {act: why for act, why in refusals.items() if why}, repeats or ())
 
 
 def _objection(check: Callable[[ExecutionState], None], execution: ExecutionState) -> str | None:
@@ -62,19 +63,23 @@ def _already_cancelled(execution: ExecutionState) -> str | None:
     return "It stops before its next step already." if execution.closing else None
 
 
-def _slots(execution: ExecutionState, flow: FlowState) -> tuple[tuple[Slot, ...], int]:
+def _slots(execution: ExecutionState, flow: FlowState, now: datetime) -> tuple[tuple[Slot, ...], int]:
     pending, failure, policy = execution.pending, execution.failure, flow.policy
     if execution.status is not Status.SCHEDULED or not (pending and pending.grant and failure):
         return (), 0
-    grant = pending.grant
-    if grant.kind is AttemptKind.RECOVERY:
-        return (Slot(grant.number or 1, pending.due_at),), 1
-    budget = Budget(policy, execution, failure)
-    first, last = (grant.number or 1, grant.limit or 1) if grant.rule else (budget.used + 1, budget.limit)
-    later = range(first + 1, min(last + 1, first + MOST_SLOTS))
-    if budget.first_failure_at and not grant.rule:
-        times = [pending.due_at, *(budget.first_failure_at + policy.wait_before(number) for number in later)]
+    grant, anchor = pending.grant, None
+    if grant.rule or grant.kind is AttemptKind.RECOVERY:
+        first, deadline = grant.number or 1, step_deadline(policy, execution.spent, failure)
+        last = (grant.rule and grant.limit) or first  # Of recoveries, only the pending one can be foreseen.
+        policy = Policy(reruns=last, waits=(timedelta(seconds=grant.wait or 0),))
     else:
-        waits = (timedelta(seconds=grant.wait or 0) if grant.rule else policy.wait_before(number) for number in later)
-        times = [pending.due_at + total for total in accumulate(waits, initial=timedelta(0))]
-    return tuple(Slot(number, at) for number, at in enumerate(times, first)), max(last - first + 1, 1)
+        budget = Budget(policy, execution, failure)
+        first, last, deadline, anchor = budget.used + 1, budget.limit, budget.deadline, budget.first_failure_at
+    if deadline:
+        begins_at = max(now, pending.due_at)
+        if begins_at > deadline:
+            return (), 0  # It is called off when a worker next looks at it.
+        last = min(last, policy.last_rerun_within(deadline - (anchor or begins_at), after=first))
+    waits = [policy.wait_before(number) for number in range(first + 1, min(last + 1, first + MOST_SLOTS))]
+    later = [anchor + wait for wait in waits] if anchor else [pending.due_at + total for total in accumulate(waits)]
+    return tuple(Slot(*each) for each in enumerate([pending.due_at, *later], first)), max(last - first + 1, 1)

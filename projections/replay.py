@@ -15,9 +15,6 @@ from .past import Past
 from .problems import ProblemKind, Problems
 from .turns import CLAIMED, ENDED, Turn, check_turn
 
-DECIDERS = {LOGIC: decide}
-"""The decision logic of every release, by the version that its decisions carry."""
-
 
 class _Wrong(Exception):
     def __init__(self, text: str, kind: ProblemKind = ProblemKind.HISTORY) -> None:
@@ -34,7 +31,7 @@ class Replay:
             (e.ExecutionStarted, self._started),
             (e.RerunHeld, self._held),
             (e.Decision, self._decided),
-            ((e.AttemptStarted, e.AttemptResumed), self._claimed),
+            (e.Claim, self._claimed),
             (e.LateReportNoted, self._reported_late),
             ((e.AttemptEvent, e.ExecutionSucceeded), self._reported),
         )
@@ -102,11 +99,10 @@ class Replay:
 
     def _decided(self, execution: ExecutionState, event: e.Decision, recorded: e.Recorded) -> None:
         self.decisions += 1
-        _check_logic(event)
         flow, draw = self._flow(event, recorded.position), event.__dict__.get("draw") or 0
         if not 0 <= draw <= 1:
             raise _Wrong(f"drew {draw} for its jitter, which is not from 0 to 1", ProblemKind.DECISION)
-        expected = self._owed(execution, flow, recorded, event.logic, draw)
+        expected = self._owed(execution, flow, recorded, _known_logic(event), draw)
         if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
             raise _Wrong(f"is not what the policy gave: {_contrast(event, expected)}", ProblemKind.DECISION)
         if isinstance(event, e.RerunNotScheduled) and event.switches_off:
@@ -119,22 +115,20 @@ class Replay:
     ) -> e.Decision | None:
         handler = self._past.handler_before(flow, recorded.position)
         try:
-            return DECIDERS[logic](execution, flow, recorded.at, draw, handler)
+            return decide(execution, flow, recorded.at, draw, handler, logic)
         except (LookupError, AssertionError, ArithmeticError, ValueError, TypeError):
             raise _Wrong("follows a history on which nothing can be decided") from None
 
     def _held(self, execution: ExecutionState, event: e.RerunHeld, recorded: e.Recorded) -> None:
         self.decisions += 1
-        _check_logic(event)
+        _known_logic(event)
         self._flow(event, recorded.position)
         pending = _due_work(execution, recorded)
         if (event.kind, event.due_at) != (pending.kind, pending.due_at):
             raise _Wrong("holds other work than was due", ProblemKind.DECISION)
         self._take_turn(execution, recorded.position, event.reason, pending, limit=event.limit)
 
-    def _claimed(
-        self, execution: ExecutionState, event: e.AttemptStarted | e.AttemptResumed, recorded: e.Recorded
-    ) -> None:
+    def _claimed(self, execution: ExecutionState, event: e.Claim, recorded: e.Recorded) -> None:
         flow, pending = self._flow(event, recorded.position), _due_work(execution, recorded)
         if isinstance(event, e.AttemptStarted):
             grant, for_recovery = pending.grant, pending.kind is AttemptKind.RECOVERY
@@ -147,7 +141,7 @@ class Replay:
             group, kind = execution.group, execution.attempts[-1].kind
         else:
             raise _Wrong("resumes an attempt that was not waiting")
-        if owed := self._owed(execution, flow, recorded, LOGIC):
+        if owed := self._owed(execution, flow, recorded, _known_logic(event)):
             raise _Wrong(f"came where the policy gave {_named(owed)}", ProblemKind.DECISION)
         if flow.policy.concurrency.sequential and pending.kind is AttemptKind.INITIAL:
             busy_until, ahead = self._queues.get(execution.flow, (0, ""))
@@ -175,10 +169,12 @@ class Replay:
             raise _Wrong("belongs to no attempt that had lost its worker")
 
 
-def _check_logic(event: e.Decision) -> None:
-    if event.logic not in DECIDERS:
-        text = f"was made by version {event.logic} of the decision logic, which this release lacks: upgrade it"
+def _known_logic(event: e.Decision | e.Claim) -> int:
+    logic = 1 if event.logic is None else event.logic
+    if not 1 <= logic <= LOGIC:
+        text = f"was made by version {logic} of the decision logic, which this release lacks: upgrade it"
         raise _Wrong(text, ProblemKind.DECISION)
+    return logic
 
 
 def _due_work(execution: ExecutionState, recorded: e.Recorded) -> Pending:

@@ -85,7 +85,9 @@ class _OtherPolicy:
             if _is_verdict(event) or type(event) is e.AttemptStarted:
                 flow = self._under_it(self._past.flow(self._name).before(recorded.position))
                 handler = self._past.handler_before(flow, recorded.position)
-                would = decide(execution, flow, recorded.at, vars(event).get("draw") or 0, handler)
+                # By the logic of its day, so that a difference is the policy's doing.
+                draw, logic = vars(event).get("draw") or 0, vars(event)["logic"] or 1
+                would = decide(execution, flow, recorded.at, draw, handler, logic)
                 was = event if isinstance(event, e.Decision) else None
                 if _effects(was) != _effects(would):
                     return self._difference(execution.id, recorded, was, would)

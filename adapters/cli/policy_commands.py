@@ -51,8 +51,8 @@ def show_policy(policy: Policy, by_operator: bool) -> None:
         heading("Schedule, if every attempt fails at once" + (" and before jitter" if policy.jitter else ""))
         rows = [(slot.rerun, _span(slot.gap), _span(slot.since_first_failure)) for slot in schedule]
         show(table(["RERUN", "WAIT", "SINCE THE FIRST FAILURE"], rows))
-        if policy.reruns > len(schedule):
-            say(f"and {policy.reruns - len(schedule):,} more", style="dim")
+        if more := policy.reruns_in_time() - len(schedule):
+            say(f"and {more:,} more", style="dim")
 
 
 def _span(span: timedelta) -> str:

@@ -5,6 +5,7 @@ import re
 import reprlib
 import tomllib
 from pathlib import Path
+from types import NoneType
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel
@@ -19,6 +20,7 @@ from .text import found_at, read_text
 MAX_POLICY_BYTES = 64 * 1024
 MAX_POLICY_DEPTH = 8
 
+_ESSENTIALS = ("name", "reruns", "waits", "retry_after_cap")
 _TOO_DEEP = f"it is nested more than {MAX_POLICY_DEPTH} deep, and no option is."
 # tomllib's time and memory grow with the square of a dotted key's length. No name is long enough to match.
 _ENDLESS_KEY = re.compile(r"""(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){100}""", re.M)
@@ -59,14 +61,21 @@ def parse_policy(text: str, format: Literal["toml", "json"] = "toml") -> Policy:
 
 
 def policy_to_toml(policy: Policy, preset: str | None = None) -> str:
-    """A file that loads as this policy: the options that differ from `preset`, or from the defaults."""
+    """A file that loads as this policy: the options that differ from `preset`, or the main ones and any others set."""
     import tomli_w
 
     options = policy.model_dump(mode="json")
-    if preset is not None:
-        return tomli_w.dumps({"preset": preset} | _changes(preset_from(preset).model_dump(mode="json"), options))
-    essentials = {key: options[key] for key in ("name", "reruns", "waits")}
-    return tomli_w.dumps(essentials | _changes(Policy().model_dump(mode="json"), options))
+    base = Policy() if preset is None else preset_from(preset)
+    changes = _changes(base.model_dump(mode="json"), options)
+    if preset is None:
+        return tomli_w.dumps(_spelt_out(options, *_ESSENTIALS) | changes | _spelt_out(options, "never"))
+    if "only" in changes and options["never"]:  # Or the preset's `never` might give way to it.
+        changes |= _spelt_out(options, "never")
+    return tomli_w.dumps({"preset": preset} | changes)
+
+
+def _spelt_out(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: False if options[name] is None else options[name] for name in names}
 
 
 def policy_schema() -> dict[str, Any]:
@@ -95,10 +104,10 @@ def _policy_in(text: str, format: str) -> Policy:
     options.pop("$schema", None)
     if not options:  # Far likelier a failed download than a wish for every default.
         raise InvalidArgument('it sets no option. Begin with preset = "default", or reruns = 3.')
-    base = preset_from(options.pop("preset")) if "preset" in options else Policy()
+    build = preset_from(options.pop("preset")).replace if "preset" in options else Policy
     _check_names(options)
     try:
-        return base.replace(**_with_unset(Policy, options))
+        return build(**_with_unset(Policy, options))
     except InvalidArgument as error:
         problem = str(error).removeprefix("Policy: ").replace("a valid tuple", "a list in [brackets]")
         raise InvalidArgument(problem if problem.endswith((".", "?")) else f"{problem}.") from None
@@ -162,7 +171,7 @@ def _with_unset(model: type[BaseModel], options: dict[str, Any]) -> dict[str, An
     """TOML has no null, so `false` unsets an option that may be unset."""
     plain = dict(options)
     for key in options.keys() & model.model_fields.keys():
-        if options[key] is False and model.model_fields[key].default is None:
+        if options[key] is False and NoneType in get_args(model.model_fields[key].annotation):
             plain[key] = None
         elif isinstance(options[key], dict) and (section := _section_of(model, key)):
             plain[key] = _with_unset(section, options[key])

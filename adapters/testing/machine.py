@@ -14,7 +14,7 @@ from ...domain.policy import Policy
 from ...domain.vocabulary import ErrorKind, Status
 from .people import EditKind
 from .scenario import Error, Scenario
-from .stage import Moment, Stage, at_step
+from .stage import Moment, Stage, at_item, at_step
 from .workers import RETRY_AFTER
 from .world import World
 
@@ -31,15 +31,13 @@ def _one_of(choices: Callable[[Scenario], Sequence[Any]]) -> st.SearchStrategy[A
     def strategy(machine: "LedgerMachine") -> st.SearchStrategy[Any]:
         scenario = machine.world.scenario
         if scenario not in made:
-            values = choices(scenario) or [None]
-            made[scenario] = st.one_of([st.sampled_from(values[at : at + 99]) for at in range(0, len(values), 99)])
+            made[scenario] = st.sampled_from(choices(scenario) or [None])
         return made[scenario]
 
     return st.runner().flatmap(strategy)
 
 
-# Each begins with its plainest value, which is what a failure shrinks to. No draw is among 100 values or more:
-# Hypothesis mixes in larger numbers from the modules that are loaded, so a seed would not repeat in another program.
+# Each begins with its plainest value, which is what a failure shrinks to.
 _which = st.integers(0, _MOST_LIVE - 1)
 _step = _one_of(lambda scenario: scenario.working_steps[::-1])
 _error = _one_of(lambda scenario: scenario.errors)
@@ -105,22 +103,32 @@ class LedgerMachine(RuleBasedStateMachine):
             self.world.now += then
         self.workers.look()
 
-    @rule(which=_which, ruled=_one_of(lambda scenario: scenario.ruled_errors), times=_times, go_on=st.booleans())
-    def meet_a_step_rule(self, which: int, ruled: tuple[str, Error] | None, times: int, go_on: bool) -> None:
+    @rule(
+        which=_which,
+        ruled=_one_of(lambda scenario: scenario.ruled_errors),
+        retry_after=_retry_after,
+        times=_times,
+        go_on=st.booleans(),
+    )
+    def meet_a_step_rule(
+        self, which: int, ruled: tuple[str, Error] | None, retry_after: RetryAfter | None, times: int, go_on: bool
+    ) -> None:
         if ruled:
-            id = self.stage.repeat(which, at_step(ruled[0]), times, lambda id: self.workers.fail(id, ruled[1]))
+            step, error = ruled
+            id = self.stage.repeat(which, at_step(step), times, lambda id: self.workers.fail(id, error, retry_after))
             if go_on and id in self.workers.moves:
                 self.workers.run_until(id, lambda move: False)
 
-    @rule(which=_which, items=st.sampled_from([2, 0, 3]), error=st.none() | _retryable)
-    def loop(self, which: int, items: int, error: Error | None) -> None:
-        """Lists a loop's items, and perhaps fails the second."""
+    @rule(which=_which, items=st.sampled_from([2, 0, 3]), error=st.none() | _retryable, last=st.integers(1, 2))
+    def loop(self, which: int, items: int, error: Error | None, last: int) -> None:
+        """Lists a loop's items, and perhaps fails the second, or the second and then the third."""
         if any(step.loops for step in self.world.scenario.definition.steps):
             id = self.stage.repeat(
                 which, lambda move: move.step.loops, 1, lambda id: self.workers.succeed(id, items=items)
             )
-            if id and error and items and self.workers.run_until(id, lambda move: move.item != 0):
-                self.workers.fail(id, error)
+            for item in range(1, min(items, last + 1)):
+                if id and error and self.workers.run_until(id, at_item(item)):
+                    self.workers.fail(id, error)
 
     @rule(which=_which, step=_one_of(lambda it: [step.name for step in it.definition.steps if step.filtered]))
     def filter_out(self, which: int, step: str | None) -> None:

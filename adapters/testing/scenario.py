@@ -37,6 +37,7 @@ SAMPLE_ROUTES = {"fetch": ("charge",), "confirm": ("confirm", "notify")}
 class Error(NamedTuple):
     kind: ErrorKind
     status: int | None = None
+    retryable: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,20 +69,23 @@ class Scenario:
         edges = [status for span in spans for status in (span[0] - 1, span[0], span[-1], span[-1] + 1)]
         statuses = dict.fromkeys(status for status in (*COMMON_STATUSES, *edges) if 100 <= status <= 599)
         errors = [Error(ErrorKind.HTTP, status) for status in statuses] + [Error(kind) for kind in ErrorKind]
-        return [*errors, Error(ErrorKind.RATE_LIMIT, 429), Error(ErrorKind.DATA, 503), Error(ErrorKind.TIMEOUT, 400)]
+        errors += [Error(ErrorKind.RATE_LIMIT, 429), Error(ErrorKind.DATA, 503), Error(ErrorKind.TIMEOUT, 400)]
+        return [*errors, Error(ErrorKind.HTTP, 503, retryable=False)]
 
     @cached_property
     def retryable_errors(self) -> list[Error]:
-        return [error for error in self.errors if is_retryable(self.policy, *error)] or self.errors
+        wanted = (error for error in self.errors if is_retryable(self.policy, error.kind, error.status))
+        return [error for error in wanted if error.retryable] or self.errors
 
     @cached_property
     def ruled_errors(self) -> list[tuple[str, Error]]:
-        """For each rule of a step, an error that it names."""
-        return [
-            (step.name, next((error for error in self.errors if is_among(rule, *error)), self.errors[0]))
+        """For each rule of a step, an error that it names: plain, and marked as not retryable."""
+        named = [
+            (step.name, next((each for each in self.errors if is_among(rule, each.kind, each.status)), self.errors[0]))
             for step in self.definition.steps
             for rule in step.on_error
         ]
+        return named + [(step, error._replace(retryable=False)) for step, error in named]
 
     @cached_property
     def other_policies(self) -> list[Policy]:
@@ -97,6 +101,7 @@ def _neighbours(policy: Policy) -> Iterator[Policy]:
         {"never": {"statuses": [503], "kinds": ["connection", "timeout", "agent"]}},
         {"restart": Restart.FIRST_STEP if policy.restart is Restart.FAILED_STEP else Restart.FAILED_STEP},
         {"recovery": {"limit": 0}, "breaker": None},
+        {"give_up_after": "30s", "count_per": "execution" if policy.count_per == "item" else "item"},
     ]
     for change in changes:
         with suppress(InvalidArgument):  # Such as one more slot than the schedule lists.

@@ -97,3 +97,7 @@ class Stage:
 def at_step(step: str) -> Callable[[Move], bool]:
     """An error handler has one step, so anything aimed at it lands there."""
     return lambda move: move.step.name in (step, HANDLER_STEP)
+
+
+def at_item(item: int) -> Callable[[Move], bool]:
+    return lambda move: move.item == item

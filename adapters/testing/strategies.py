@@ -44,10 +44,11 @@ def _schedules(draw: st.DrawFn) -> dict[str, Any]:
 
 _options = _some_of(
     jitter=st.sampled_from([0.2, 1]),
-    count_per=st.just("step"),
+    count_per=st.sampled_from(["step", "item"]),
+    give_up_after=_waits,
     only=st.fixed_dictionaries(_selections),
-    never=st.fixed_dictionaries(_selections),
-    retry_after_cap=_waits,
+    never=st.none() | st.fixed_dictionaries(_selections),
+    retry_after_cap=st.none() | _waits,
     restart=_restarts,
     passed_over=st.just("failure"),
     call_off_on=st.lists(st.sampled_from(Edit), unique=True),

@@ -95,10 +95,9 @@ class Workers:
             self._report(id, outcome, e.StepSucceeded, goto=goto)
 
     def fail(self, id: str, error: Error, retry_after: RetryAfter | None = None) -> None:
-        failed = Failed(error.kind, _DETAIL, error.status, retry_after)
-        self._report(
-            id, failed, e.StepFailed, error=error.kind, status=error.status, retry_after=RETRY_AFTER[retry_after]
-        )
+        failed = Failed(error.kind, _DETAIL, error.status, retry_after, error.retryable)
+        facts = {"retry_after": RETRY_AFTER[retry_after], "retryable": None if error.retryable else False}
+        self._report(id, failed, e.StepFailed, error=error.kind, status=error.status, **facts)
 
     def filter_out(self, id: str) -> None:
         self._report(id, Filtered(), e.StepSkipped, needs=None)
@@ -111,8 +110,10 @@ class Workers:
                 attempts.lose(world, execution, world.flow(execution.flow))
             else:
                 attempts.hand_back(world, execution, world.flow(execution.flow), claim)
-        expected = e.AttemptLost if how == "lost" else e.AttemptHandedBack
-        _check_first(recorded, expected, {"step": move.step.name})
+        if how == "lost":
+            _check_first(recorded, e.AttemptLost, {"step": move.step.name, "visit": move.visit, "item": move.item})
+        else:
+            _check_first(recorded, e.AttemptHandedBack, {"step": move.step.name})
         self.overdue.append((id, Report(claim, move.step.name, move.visit, move.item, _success(move))))
 
     def send_again(self, id: str, report: Report, error: Error | None) -> None:
@@ -124,7 +125,7 @@ class Workers:
             move = attempts.report(world, execution, world.flow(execution.flow), report)
         noted = all(isinstance(each.event, e.LateReportNoted) for each in recorded)
         require(noted, "A duplicate or late report was counted.")
-        require(move is None or self.moves.get(id) == (report.claim, move), "A stale worker was told to go on.")
+        require(move is None or self.moves.get(id) == (report.claim, move), "A late report got the next step.")
 
     def _report(self, id: str, outcome: Outcome, expected: type[e.Event], **facts: object) -> None:
         world, (claim, move) = self._world, self.moves.pop(id)

@@ -180,6 +180,9 @@ def test_a_path_that_is_no_readable_policy_is_explained(tmp_path):
 @given(policies(), st.sampled_from([None, *PRESETS]))
 @example(Policy(only={}, breaker={}), None)
 @example(Policy(), "zoho")
+@example(Policy(only={"statuses": [404]}, never=Policy().never), "default")
+@example(Policy(only={"statuses": [404]}, never=Policy().never), None)
+@example(Policy(never={"statuses": [501]}), None)
 def test_every_policy_survives_being_written_and_read_and_fits_the_schema(policy, preset):
     text = policy_to_toml(policy, preset)
     assert parse_policy(text) == policy
@@ -237,7 +240,8 @@ def test_any_text_is_a_policy_or_a_clear_error(text):
 @given(policies())
 def test_every_policy_can_be_put_into_sentences_and_a_schedule(policy):
     assert all(sentence[0].isupper() and sentence.endswith(".") for sentence in describe_policy(policy))
-    assert len(slots(policy, 5)) == min(policy.reruns, 5)
+    assert len(slots(policy, 5)) == min(policy.reruns_in_time(), 5)
+    assert policy.give_up_after or policy.reruns_in_time() == policy.reruns
 
 
 @pytest.mark.parametrize(
@@ -256,6 +260,10 @@ def test_every_policy_can_be_put_into_sentences_and_a_schedule(policy):
         ({"when_switched_off": "drop"}, "is dropped"),
         ({"on_error_flow": "alerts"}, '"alerts" takes over'),
         ({"switch_off_when_exhausted": True}, "the last rerun fails"),
+        ({"count_per": "item"}, "for each step and loop item"),
+        ({"give_up_after": "150s"}, "30 seconds after its budget's first failure, which leaves time for 2 reruns"),
+        ({"never": None}, "Every error is rerun."),
+        ({"retry_after_cap": None}, "Retry-After is ignored."),
         ({"retention": "30d"}, "purged 30 days after"),
         ({"manual": {"limit": 5, "total_limit": 6}}, "up to 5 times, within 6 reruns"),
         ({"recovery": {"limit": 0}}, "not recovered"),

@@ -27,9 +27,9 @@ FAULTS = {
     "jitter lengthens the wait": (
         DEFAULT, "budget:Budget.next_rerun", "1 - policy.jitter", "1 + policy.jitter", "due_at should be"),
     "Retry-After has no cap": (
-        DEFAULT, "budget:Budget._heed", "self._failure.at + cap", "self._failure.at + cap * 9", "due_at should be"),
+        DEFAULT, "budget:_heed", "failed_at + cap", "failed_at + cap * 1.5", "due_at should be"),
     "a range of statuses lacks its last": (
-        DEFAULT, "policy:Errors.includes", "status <= int", "status < int", "(not_retryable)"),
+        DEFAULT, "policy:Errors._has_status", "status <= int", "status < int", "(not_retryable)"),
     "a rerun on a switched-off flow": (
         DEFAULT, "admission:find_hold", "not flow.switched_on", "False", "should have been held (flow_switched_off)"),
     "a manual rerun waits for the switch": (
@@ -45,18 +45,18 @@ FAULTS = {
     "a claim does not check the flow again": (
         DEFAULT, "attempts:is_ready", "settle(work, execution, flow)", "pass", "A decision is missing"),
     "a stale worker is not fenced off": (
-        DEFAULT, "attempts:report", "claim != execution.claim", "not execution.claim", "stale worker"),
+        DEFAULT, "attempts:report", "claim != execution.claim", "not execution.claim", "late report"),
     "a cancelled attempt goes on": (
         DEFAULT, "attempts:_advance", "if execution.closing or", "if", "cancelled"),
     "a recovery spends a rerun": (
-        DEFAULT, "execution:Spent.spend", "self.recoveries += 1", "self.recoveries += 1; self.spend_slot(step)",
+        DEFAULT, "spending:Spent.spend", "self.recoveries += 1", "self.recoveries += 1; self.spend_slot(failure)",
         "RerunScheduled (retryable_error)"),
     "recoveries have no limit": (
         DEFAULT, "decisions:_Case._recovery_objects", "used >= recovery.limit", "False", "(recoveries_exhausted)"),
     "a deleted flow is rerun": (
         DEFAULT, "decisions:_Case._flow_objects", "self.flow.deleted", "False", "(flow_deleted)"),
     "a new policy leaves pending reruns alone": (
-        DEFAULT, "decisions:decide", "pending.grant.flow_version == flow.current.number and", "", "is missing"),
+        DEFAULT, "decisions:_stands", "grant.flow_version == flow.current.number and", "", "is missing"),
     "a step's rule retries once too often": (
         DEFAULT, "decisions:_Case._apply_step_rule", "used >= rule", "used > rule", "RerunNotScheduled (step_rule)"),
     "the loop guard is one visit late": (
@@ -68,6 +68,19 @@ FAULTS = {
         DEFAULT, "requests:purge", "holder.mid_attempt", "False", "middle of an attempt"),
     "a sentence has a gap": (
         DEFAULT, "explain:how_it_failed", "answered {status}", "answered {None}", "no whole sentence"),
+    "a rerun is planned past the deadline": (
+        DEFAULT, "budget:is_too_late", 'timing["due_at"] > timing["deadline"]', "False", "(deadline_passed)"),
+    "an overdue rerun begins past the deadline": (
+        DEFAULT, "decisions:_stands", "now <= grant.deadline", "True", "(deadline_passed)"),
+    "the deadline counts from the last failure": (
+        DEFAULT, "spending:Spent.note_grant", "count.first_failure_at or failure.at", "failure.at",
+        "deadline should be"),
+    "a loop's items share one budget": (
+        DEFAULT, "spending:Spent.on_item", " and item <= count.item", "", "RerunScheduled (retryable_error)"),
+    "a step's rule ignores Retry-After": (
+        DEFAULT, "budget:next_retry", "if heeds_retry_after", "if False", "due_at should be"),
+    "a failure that is not retryable is rerun": (
+        DEFAULT, "decisions:_Case._policy_objects", " or not failure.retryable", "", "(not_retryable)"),
     "slots count from the last failure": (
         ZOHO, "budget:Budget.next_rerun", "(self.first_failure_at or failure.at)", "failure.at", "due_at should be"),
     "missed slots are made up": (
@@ -75,16 +88,16 @@ FAULTS = {
     "a slot outlives a switch-off": (
         ZOHO, "flow:FlowState.was_off_at", "off <= moment < on", "False", "(flow_switched_off)"),
     "a manual rerun inside the window": (
-        ZOHO, "decisions:_window_is_open", "now <=", "now >", "auto_window_open"),
+        ZOHO, "refusals:window_is_open", "now <=", "now >", "auto_window_open"),
     "a new trigger goes unnoticed": (
-        ZOHO, "decisions:_manual_refusal", "not policy.manual.after_trigger_change", "False", "(trigger_changed)"),
+        ZOHO, "refusals:manual_refusal", "not policy.manual.after_trigger_change", "False", "(trigger_changed)"),
     "a new order of steps is no edit": (
         ZOHO, "definition:Definition.edits_since", "list(self.places) != list(before.places)",
         "set(self.places) != set(before.places)", "another kind"),
     "manual reruns spend nothing": (
         PABBLY, "budget:Budget.__init__", "if policy.manual.spends_budget", "if False", "RerunScheduled"),
     "a sixth manual rerun": (
-        PABBLY, "decisions:_manual_refusal", "used >= limit", "used > limit", "(manual_limit)"),
+        PABBLY, "refusals:manual_refusal", "used >= limit", "used > limit", "(manual_limit)"),
     "a spent budget leaves the flow on": (
         MAKE, "settling:settle", "if decision.switches_off", "if False", "called for FlowSwitchedOff"),
     "a fourth rerun at once": (

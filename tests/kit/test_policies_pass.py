@@ -7,8 +7,12 @@ from rerun_ledger.testing import flows, policies, verify_policy
 
 # Each with the highest rerun that it allows, and reasons particular to it.
 PRESETS = {
-    "default": (presets.default(), 12, {"not_retryable", "worker_lost", "recoveries_exhausted"}),
-    "zoho": (presets.zoho(), 8, {"slot_missed", "auto_window_open", "flow_changed", "trigger_changed"}),
+    "default": (presets.default(), 12, {"not_retryable", "worker_lost", "recoveries_exhausted", "deadline_passed"}),
+    "zoho": (
+        presets.zoho(),
+        8,
+        {"slot_missed", "auto_window_open", "flow_changed", "trigger_changed", "deadline_passed"},
+    ),
     "pabbly": (presets.pabbly(5), 5, {"manual_limit"}),
     "make": (presets.make(), 8, {"parallel_limit"}),
     "flowize": (presets.flowize(2, 5, on_error_flow="cleanup", single_thread=True), 2, {"parallel_limit"}),
@@ -28,6 +32,8 @@ VARIANTS = {
     "make storing and sequential": presets.make(store_incomplete=True, sequential=True),
     "flowize with no retries": presets.flowize(0, 3, on_error_flow="cleanup"),
     "a flow that is its own handler": Policy(on_error_flow="orders"),
+    "a deadline and a handler": Policy(reruns=9, give_up_after="5m", count_per="step", on_error_flow="cleanup"),
+    "slots for each item": presets.zoho().replace(count_per="item", restart="failed_step"),
     "a breaker": presets.default().replace(breaker={"failures": 2, "release_per_second": 1}),
 }
 

@@ -33,14 +33,14 @@ def test_the_default_reruns_all_but_what_waiting_cannot_mend():
     assert rerun == [408, 409, 425, 429, *range(500, 600)]
 
 
-def test_the_default_makes_twelve_reruns_from_10_seconds_tripling_to_6_hours_at_the_failed_step(ledger, clock):
+def test_the_default_makes_twelve_reruns_from_10_seconds_tripling_to_3_hours_at_the_failed_step(ledger, clock):
     script = Script().fail("charge", busy())
     launch(ledger, script)
     rerun_times(ledger, clock)
     *scheduled, last = ledger.why("order-1")
     assert (len(scheduled), last.reason, script.calls.count("fetch")) == (12, "budget_exhausted", 1)
     for number, decision in enumerate(scheduled):
-        planned = min(10 * 3**number, 6 * 3600)
+        planned = min(10 * 3**number, 3 * 3600)
         assert 0.8 * planned <= (decision.due_at - decision.at).total_seconds() <= planned
 
 
@@ -92,8 +92,8 @@ def test_due_instants_do_not_depend_on_the_machines_time_zone(ledger, clock, mon
         ("Mon, 04 Jan 2027 13:05:00 GMT", 300, "asked for 5 minutes, which is used"),
         ("Mon, 04 Jan 2027 12:00:00 GMT", 10, "which this wait already meets"),
         ("0.503", 10, "asked for 0.503 seconds, which this wait already meets"),
-        ("90000", 86400, "asked for 25 hours, which is capped"),
-        ("9999999999", 86400, "asked for more than ten years, which is capped"),
+        ("90000", 43200, "asked for 25 hours, which is capped"),
+        ("9999999999", 43200, "asked for more than ten years, which is capped"),
         *(
             (odd, 10, "it was not a usable time")
             for odd in ("-1", "soon", "", "nan", "1e999", minutes(3).replace(tzinfo=None))

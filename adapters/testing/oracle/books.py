@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from itertools import dropwhile
+from typing import Literal, NamedTuple
 
 from ....domain.definition import Definition, StepSpec
 from ....domain.policy import Policy
@@ -56,6 +57,16 @@ class Mishap(NamedTuple):
     error: ErrorKind | None = None
     status: int | None = None
     retry_after: float | None = None
+    visit: int = 1
+    item: int = -1  # Outside a loop's items.
+    retryable: bool = True
+
+
+class Entry(NamedTuple):
+    """Something that a failure led to, since the budget was last renewed."""
+
+    what: Literal["granted by the policy", "granted otherwise", "slot", "manual slot"]
+    mishap: Mishap
 
 
 class Upcoming(NamedTuple):
@@ -100,11 +111,11 @@ class Book:
     done: dict[Visit, Done] = field(default_factory=dict)
     loops: dict[Visit, range] = field(default_factory=dict)  # The items left.
     left_out: set[Visit] = field(default_factory=set)
-    passed_over: Mishap | None = None
+    passed_over: list[Mishap] = field(default_factory=list)
     delay: Visit | None = None
     # What it has spent
-    slots: list[str] = field(default_factory=list)  # The failed step of each, since the budget was renewed.
-    manual_slots: list[str] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    last_manual_at: datetime | None = None
     rule_retries: Counter[tuple[str, int]] = field(default_factory=Counter)
     first_failure_at: datetime | None = None
 
@@ -118,6 +129,15 @@ class Book:
         """Manual and automatic; retries by a step's own rule are neither."""
         by_hand, automatic = self.attempts.count(AttemptKind.MANUAL), self.attempts.count(AttemptKind.AUTO)
         return by_hand + automatic - self.rule_retries.total()
+
+    def entries_of(self, mishap: Mishap, scope: str) -> list[Entry]:
+        """Those of the failure's execution, step or item. Getting further in a loop leaves the earlier ones behind."""
+        same = [each for each in self.entries if scope == "execution" or each.mishap.step == mishap.step]
+        if scope != "item":
+            return same
+        same = [each for each in same if each.mishap.visit == mishap.visit]
+        furthest = max([mishap.item, *(each.mishap.item for each in same)])
+        return list(dropwhile(lambda each: each.mishap.item < furthest, same))
 
     def spec(self, name: str) -> StepSpec:
         return next(step for step in self.definition.steps if step.name == name)

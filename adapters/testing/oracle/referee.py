@@ -7,7 +7,7 @@ from ....domain import events as e
 from ....domain.explain import explain
 from ....domain.vocabulary import AttemptKind, Ending, Reason, Restart, Status
 from . import Violation, require
-from .books import Book, Done, FlowBook, Mishap, Upcoming
+from .books import Book, Done, Entry, FlowBook, Mishap, Upcoming
 from .holds import line_for, may_hold, must_hold
 from .matching import is_retryable
 from .steps import AttemptPath
@@ -101,7 +101,7 @@ class Referee:
             flow.failures_in_a_row = 0
             if flow.breaker_open:
                 self._sequels.append((e.BreakerClosed, book.id))
-        elif mishap.error and is_retryable(flow.policy, mishap.error, mishap.status):
+        elif mishap.error and mishap.retryable and is_retryable(flow.policy, mishap.error, mishap.status):
             flow.failures_in_a_row += 1
             if flow.failures_in_a_row >= flow.policy.breaker.failures and not flow.breaker_open:
                 self._sequels.append((e.BreakerOpened, book.id))
@@ -162,7 +162,9 @@ class Referee:
             if upcoming.restart is not Restart.FAILED_STEP:
                 book.done, book.loops = {key: book.done[key] for key in book.kept(upcoming.restart, event.kind)}, {}
             book.attempts.append(event.kind)
-            book.version, book.line, book.left_out, book.passed_over = event.flow_version, line_for(book), set(), None
+            book.version, book.line, by_hand = event.flow_version, line_for(book), event.kind is AttemptKind.MANUAL
+            book.passed_over = [each for each in book.passed_over if not (each.retryable or by_hand)]
+            book.left_out = {(each.step, each.visit) for each in book.passed_over}
         elif book.delay:
             book.done[book.delay] = Done(book.spec(book.delay[0]))
         require(event.attempt == len(book.attempts), "Attempts are not numbered in order.")
@@ -170,14 +172,15 @@ class Referee:
         book.become(Status.RUNNING)
 
     def _spend(self, book: Book, upcoming: Upcoming, at: datetime) -> None:
-        step = book.mishap.step if book.mishap else ""
+        mishap = book.mishap or Mishap(Ending.CANCELLED, "", at)
         if upcoming.kind is AttemptKind.MANUAL:
-            book.manual_slots.append(step)
+            book.entries.append(Entry("manual slot", mishap))
+            book.last_manual_at = at
         elif upcoming.kind is AttemptKind.AUTO:
             if upcoming.rule:
-                book.rule_retries[step, upcoming.rule] += 1
+                book.rule_retries[mishap.step, upcoming.rule] += 1
             else:
-                book.slots.append(step)
+                book.entries.append(Entry("slot", mishap))
             self._note_probe(book.flow, at)
             book.flow.releases[at] += book.hold is Reason.BREAKER_OPEN
 
@@ -188,7 +191,8 @@ class Referee:
             case e.AttemptStopped():
                 self._paths[book.id].see_stop(event, at)
             case e.AttemptLost():
-                book.fail(Mishap(Ending.LOST, event.step, at))
+                item = -1 if event.item is None else event.item
+                book.fail(Mishap(Ending.LOST, event.step, at, visit=event.visit or 1, item=item))
             case e.AttemptHandedBack():
                 book.become(Status.QUEUED, Upcoming(None, at, step=event.step))
             case e.ExecutionSucceeded():
@@ -215,8 +219,8 @@ class Referee:
             self._see_grant(book, event)
         elif isinstance(event, e.RerunNotScheduled):
             self._see_end(book, event, at)
-        elif isinstance(event, e.SlotDropped):
-            book.slots.append(book.mishap.step if book.mishap else "")
+        elif isinstance(event, e.SlotDropped) and book.mishap:
+            book.entries.append(Entry("slot", book.mishap))
             if book.upcoming and event.due_at:
                 book.become(book.status, book.upcoming._replace(due_at=event.due_at))
 
@@ -226,7 +230,10 @@ class Referee:
         if event.reason is Reason.RETRYABLE_ERROR and book.flow.policy.jitter:
             require(event.draw is not None and 0 <= event.draw <= 1, "The jitter that was drawn is not on record.")
         if event.renewed:
-            book.slots, book.manual_slots = [], []
+            book.entries = []
+        if book.mishap and event.kind is not AttemptKind.MANUAL:
+            by_policy = event.reason is Reason.RETRYABLE_ERROR
+            book.entries.append(Entry("granted by the policy" if by_policy else "granted otherwise", book.mishap))
         book.undecided, book.first_failure_at = False, event.first_failure_at or book.first_failure_at
         status = Status.QUEUED if event.kind is AttemptKind.MANUAL else Status.SCHEDULED
         book.become(status, Upcoming(event.kind, event.due_at, event.restart, event.rule))
@@ -235,7 +242,7 @@ class Referee:
         if book.mid_attempt and book.upcoming:
             book.fail(Mishap(Ending.CANCELLED, book.upcoming.step, at))
         if event.reason is Reason.FLOW_SWITCHED_OFF and book.mishap:
-            book.slots.append(book.mishap.step)
+            book.entries.append(Entry("slot", book.mishap))
         if event.switches_off:
             book.switched_flow_off = True
             self._sequels.append((e.FlowSwitchedOff, book.id))

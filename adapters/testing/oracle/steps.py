@@ -8,6 +8,7 @@ from ....domain.definition import StepSpec
 from ....domain.vocabulary import Ending, Reason, Status
 from . import Violation, require
 from .books import Book, Done, Mishap, Upcoming, Visit
+from .deadlines import is_past, own_deadline, retry_due
 from .matching import first_rule
 
 
@@ -60,7 +61,8 @@ class AttemptPath:
         if event.ending is Ending.PASSED_OVER:
             if not (self._is_finished() and book.passed_over):
                 raise Violation("An attempt ended as one that had passed over a failure and reached its end.")
-            book.fail(book.passed_over._replace(ending=event.ending, at=at))
+            mishap = next((each for each in book.passed_over if each.retryable), book.passed_over[0])
+            book.fail(mishap._replace(ending=event.ending, at=at))
             return
         if event.ending is Ending.LOOP_GUARD:
             turn = self._catch_up()
@@ -74,7 +76,7 @@ class AttemptPath:
     def see_success(self) -> None:
         book = self._book
         require(self._is_finished(), "The execution succeeded with a step still to run.")
-        require(book.passed_over is None, "The execution succeeded, though a step's failure was passed over.")
+        require(not book.passed_over, "The execution succeeded, though a step's failure was passed over.")
         book.mid_attempt, book.mishap, book.closing = False, None, None
         book.become(Status.SUCCEEDED)
 
@@ -116,13 +118,15 @@ def _leave_items(book: Book, step: StepSpec, visit: Visit, left: range) -> None:
 
 
 def _see_failure(book: Book, step: StepSpec, event: e.StepFailed, at: datetime) -> None:
+    mishap = Mishap(Ending.ERROR, step.name, at, event.error, event.status, event.retry_after, event.visit)
+    mishap = mishap._replace(item=-1 if event.item is None else event.item, retryable=event.retryable is not False)
     continues = False
-    if match := first_rule(step, event.error, event.status):
-        continues = match[1].then == "continue" and book.rule_retries[step.name, match[0]] >= match[1].retries
+    if (match := first_rule(step, event.error, event.status)) and match[1].then == "continue":
+        has_retries = mishap.retryable and book.rule_retries[step.name, match[0]] < match[1].retries
+        continues = not has_retries or is_past(retry_due(book, mishap, match[1]), own_deadline(book, mishap))
     require(continues == bool(event.passed_over), f'Step "{step.name}" failed, and its own rules were not followed.')
-    mishap = Mishap(Ending.ERROR, step.name, at, event.error, event.status, event.retry_after)
     if continues:
         book.left_out.add((step.name, event.visit))
-        book.passed_over = book.passed_over or mishap
+        book.passed_over.append(mishap)
     else:
         book.fail(mishap)

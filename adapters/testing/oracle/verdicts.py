@@ -6,10 +6,12 @@ from math import log10
 from typing import Any, NamedTuple
 
 from ....domain import events as e
+from ....domain.definition import ErrorRule
 from ....domain.policy import Policy
 from ....domain.times import MAX_DURATION
 from ....domain.vocabulary import AttemptKind, Ending, Reason, Restart, Status
 from .books import Book, FlowBook, Mishap, trigger_of
+from .deadlines import deadline_from, first_granted, is_past, not_before, own_deadline, retry_due
 from .matching import first_rule, is_retryable
 
 _OWN_REFUSAL = {
@@ -21,7 +23,13 @@ _OWN_REFUSAL = {
     Status.RESOLVED: Reason.CLOSED,
 }
 _CLOSES_AS = {Reason.CANCELLED: Status.CANCELLED, Reason.RESOLVED: Status.RESOLVED, Reason.DATA_PURGED: Status.FAILED}
-_POLICY_GAVE_UP = (Reason.AUTO_DISABLED, Reason.NOT_RETRYABLE, Reason.BUDGET_EXHAUSTED, Reason.NO_CHECKPOINT)
+_POLICY_GAVE_UP = (
+    Reason.AUTO_DISABLED,
+    Reason.NOT_RETRYABLE,
+    Reason.BUDGET_EXHAUSTED,
+    Reason.NO_CHECKPOINT,
+    Reason.DEADLINE_PASSED,
+)
 
 
 class Verdict(NamedTuple):
@@ -54,9 +62,12 @@ def owed(book: Book, flows: Mapping[str, FlowBook], now: datetime, draw: float =
     if upcoming.kind in (AttemptKind.INITIAL, AttemptKind.MANUAL):
         return _no(Reason.FLOW_DELETED) if book.flow.deleted else None
     assert book.mishap is not None
-    if objection := _objection(book, book.mishap, _Allowance(book, book.mishap, renewed=False)):
-        return objection
-    return _dropped_slot(book, book.mishap, upcoming.due_at, now)
+    mishap, allowance = book.mishap, _Allowance(book, book.mishap, renewed=False)
+    if verdict := _objection(book, mishap, allowance) or _dropped_slot(book, mishap, upcoming.due_at, now):
+        return verdict
+    if is_past(max(now, upcoming.due_at), _deadline(book, mishap, allowance)):
+        return _with_last_resorts(_no(Reason.DEADLINE_PASSED), book, mishap, flows)
+    return None
 
 
 def wait_before(policy: Policy, rerun: int) -> timedelta:
@@ -71,17 +82,32 @@ class _Allowance:
 
     def __init__(self, book: Book, mishap: Mishap, renewed: bool) -> None:
         policy = book.flow.policy
-        spent = [] if renewed else book.slots + (book.manual_slots if policy.manual.spends_budget else [])
-        self.used = spent.count(mishap.step) if policy.count_per == "step" else len(spent)
+        spending = ("slot", "manual slot") if policy.manual.spends_budget else ("slot",)
+        self.used = 0 if renewed else sum(each.what in spending for each in book.entries_of(mishap, policy.count_per))
+        self.since = mishap.at if renewed else first_granted(book, mishap, policy.count_per)
         total = policy.manual.total_limit
         self.is_spent = self.used >= policy.reruns or (total is not None and book.policy_reruns >= total)
         self.anchor: datetime | None = None
         if policy.count_from == "first_failure":
-            self.anchor = mishap.at if renewed else book.first_failure_at or mishap.at
+            if not renewed and policy.count_per != "item":
+                self.since = book.first_failure_at or mishap.at
+            self.anchor = self.since
 
 
 def _is_recovery(policy: Policy, mishap: Mishap) -> bool:
     return mishap.ending is Ending.LOST and policy.recovery.as_error is None
+
+
+def _rule_for(book: Book, mishap: Mishap) -> tuple[int, ErrorRule] | None:
+    return first_rule(book.spec(mishap.step), mishap.error, mishap.status) if mishap.ending is Ending.ERROR else None
+
+
+def _is_the_policys(book: Book, mishap: Mishap) -> bool:
+    return not (_is_recovery(book.flow.policy, mishap) or _rule_for(book, mishap))
+
+
+def _deadline(book: Book, mishap: Mishap, allowance: _Allowance) -> datetime | None:
+    return deadline_from(book, allowance.since) if _is_the_policys(book, mishap) else own_deadline(book, mishap)
 
 
 def _lacks_checkpoint(book: Book, restart: Restart, kind: AttemptKind) -> bool:
@@ -107,12 +133,16 @@ def _objection(book: Book, mishap: Mishap, allowance: _Allowance) -> Verdict | N
             Reason.RECOVERIES_EXHAUSTED: book.attempts.count(AttemptKind.RECOVERY) >= policy.recovery.limit,
             Reason.NO_CHECKPOINT: _lacks_checkpoint(book, policy.recovery.restart, AttemptKind.RECOVERY),
         }
-    elif mishap.ending is Ending.ERROR and (match := first_rule(book.spec(mishap.step), mishap.error, mishap.status)):
-        against = {Reason.STEP_RULE: book.rule_retries[mishap.step, match[0]] >= match[1].retries}
+    elif match := _rule_for(book, mishap):
+        against = {
+            Reason.NOT_RETRYABLE: not mishap.retryable,
+            Reason.STEP_RULE: book.rule_retries[mishap.step, match[0]] >= match[1].retries,
+        }
     else:
+        wanted = is_retryable(policy, mishap.error or policy.recovery.as_error, mishap.status)
         against = {
             Reason.AUTO_DISABLED: policy.reruns == 0,
-            Reason.NOT_RETRYABLE: not is_retryable(policy, mishap.error or policy.recovery.as_error, mishap.status),
+            Reason.NOT_RETRYABLE: not (wanted and mishap.retryable),
             Reason.BUDGET_EXHAUSTED: allowance.is_spent,
             Reason.NO_CHECKPOINT: _lacks_checkpoint(book, policy.restart, AttemptKind.AUTO),
         }
@@ -122,30 +152,33 @@ def _objection(book: Book, mishap: Mishap, allowance: _Allowance) -> Verdict | N
 def _after_failure(book: Book, flows: Mapping[str, FlowBook], draw: float) -> Verdict:
     mishap, policy = book.mishap, book.flow.policy
     assert mishap is not None
-    renewed = policy.manual.renews_budget and bool(book.manual_slots)
+    renewed = policy.manual.renews_budget and any(each.what == "manual slot" for each in book.entries)
     allowance = _Allowance(book, mishap, renewed)
-    if objection := _objection(book, mishap, allowance):
-        if objection.reason in _POLICY_GAVE_UP and not _is_recovery(policy, mishap):
-            objection.facts.update(_last_resorts(book, flows, objection.reason))
-        return objection
+    verdict = _objection(book, mishap, allowance) or _next_rerun(book, mishap, allowance, renewed, draw)
+    if verdict.event is e.RerunScheduled:
+        deadline = verdict.facts["deadline"] = _deadline(book, mishap, allowance)
+        if is_past(verdict.facts["due_at"], deadline):
+            verdict = _no(Reason.DEADLINE_PASSED)
+    return _with_last_resorts(verdict, book, mishap, flows)
+
+
+def _next_rerun(book: Book, mishap: Mishap, allowance: _Allowance, renewed: bool, draw: float) -> Verdict:
+    policy = book.flow.policy
     if _is_recovery(policy, mishap):
         count = {"number": book.attempts.count(AttemptKind.RECOVERY) + 1, "limit": policy.recovery.limit}
         return _yes(Reason.WORKER_LOST, AttemptKind.RECOVERY, policy.recovery.restart, mishap.at, **count)
-    if mishap.ending is Ending.ERROR and (match := first_rule(book.spec(mishap.step), mishap.error, mishap.status)):
+    if match := _rule_for(book, mishap):
         count = {"rule": match[0], "number": book.rule_retries[mishap.step, match[0]] + 1, "limit": match[1].retries}
-        return _yes(Reason.STEP_RULE, AttemptKind.AUTO, Restart.FAILED_STEP, mishap.at + match[1].wait, **count)
+        return _yes(Reason.STEP_RULE, AttemptKind.AUTO, Restart.FAILED_STEP, retry_due(book, mishap, match[1]), **count)
     number, since = allowance.used + 1, allowance.anchor or mishap.at
     wait = wait_before(policy, number)
     if since < mishap.at and since + wait <= mishap.at:
         return Verdict(e.SlotDropped, Reason.SLOT_MISSED, {"slot_at": since + wait, "number": number})
-    not_before = mishap.at
-    if policy.retry_after_cap is not None and mishap.retry_after is not None and mishap.retry_after > 0:
-        not_before += timedelta(seconds=min(mishap.retry_after, policy.retry_after_cap.total_seconds()))
     return _yes(
         Reason.RETRYABLE_ERROR,
         AttemptKind.AUTO,
         policy.restart,
-        max(since + wait - wait * (policy.jitter * draw), not_before),
+        max(since + wait - wait * (policy.jitter * draw), not_before(book, mishap)),
         number=number,
         limit=policy.reruns,
         rule=None,
@@ -154,9 +187,11 @@ def _after_failure(book: Book, flows: Mapping[str, FlowBook], draw: float) -> Ve
     )
 
 
-def _last_resorts(book: Book, flows: Mapping[str, FlowBook], reason: Reason) -> dict[str, Any]:
-    """Switching the flow off, and handing the failure over."""
-    flow, policy, facts = book.flow, book.flow.policy, dict[str, Any]()
+def _with_last_resorts(verdict: Verdict, book: Book, mishap: Mishap, flows: Mapping[str, FlowBook]) -> Verdict:
+    """Where the policy has given up: switching the flow off, and handing the failure over."""
+    flow, policy, reason, facts = book.flow, book.flow.policy, verdict.reason, verdict.facts
+    if reason not in _POLICY_GAVE_UP or not _is_the_policys(book, mishap):
+        return verdict
     if reason is Reason.BUDGET_EXHAUSTED and policy.switch_off_when_exhausted:
         facts["switches_off"] = (flow.off_since is None and not book.switched_flow_off) or None
     if (name := policy.on_error_flow) is not None:
@@ -169,7 +204,7 @@ def _last_resorts(book: Book, flows: Mapping[str, FlowBook], reason: Reason) -> 
         }
         problem = next((problem for problem, applies in problems.items() if applies), None)
         facts.update(handler=name, handler_problem=problem, outcome=Status.FAILED if problem else Status.HANDED_OVER)
-    return facts
+    return verdict
 
 
 def _dropped_slot(book: Book, mishap: Mishap, slot_at: datetime, now: datetime) -> Verdict | None:

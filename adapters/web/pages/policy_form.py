@@ -15,7 +15,7 @@ READ_ONLY = ("max_visits", "max_batch_bytes")
 
 _OTHER = "What a rerun does"
 _GROUPS = {
-    "Schedule": "name reruns waits backoff max_wait jitter count_from count_per retry_after_cap",
+    "Schedule": "name reruns waits backoff max_wait jitter count_from count_per give_up_after retry_after_cap",
     "Which errors": "only never",
     _OTHER: "",
     "Manual reruns": "manual",
@@ -74,22 +74,24 @@ def values_in(form: FormData) -> Values:
 
 
 def policy_from(values: Values, current: Policy) -> Policy:
-    """An empty field is its option's default. `Policy` judges the rest, and words the complaints."""
+    """An empty field unsets its option, or else is its default. `Policy` judges the rest, and words the complaints."""
     options: dict[str, Any] = {name: getattr(current, name) for name in READ_ONLY}
-    unused, present = set(), values_of(current)
+    present = values_of(current)
     for control in _all_controls():
         section, _, name = control.name.rpartition(".")
         given = values[control.name]
         if set(given) == set(present[control.name]):  # The same boxes in another order are no edit.
             given = present[control.name]
         if control.kind == "section":
-            options.update({name: {}}) if given else unused.add(name)
-        elif section not in unused and (given or control.kind == "switch"):
+            options[name] = {} if given else None
+        elif options.get(section, {}) is not None and (given or control.optional or control.kind == "switch"):
             (options.setdefault(section, {}) if section else options)[name] = _parsed(control, given)
     return Policy(**options)
 
 
 def _parsed(control: Control, given: list[str]) -> Any:
+    if control.optional and not given:
+        return None
     match control.kind:
         case "switch":
             return bool(given)

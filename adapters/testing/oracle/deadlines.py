@@ -1,0 +1,40 @@
+"""How soon and how late a rerun may begin."""
+
+from datetime import datetime, timedelta
+
+from ....domain.definition import ErrorRule
+from .books import Book, Mishap
+
+
+def not_before(book: Book, mishap: Mishap) -> datetime:
+    """The failure, or as long after it as the policy lets Retry-After ask."""
+    cap = book.flow.policy.retry_after_cap
+    asked = min(max(mishap.retry_after or 0, 0), cap.total_seconds() if cap else 0)
+    return mishap.at + timedelta(seconds=asked)
+
+
+def retry_due(book: Book, mishap: Mishap, rule: ErrorRule) -> datetime:
+    return max(mishap.at + rule.wait, not_before(book, mishap))
+
+
+def first_granted(book: Book, mishap: Mishap, scope: str) -> datetime:
+    """An item's time runs from any failure that was granted something; a wider budget's, from one that it counted."""
+    counted = ("granted by the policy", "granted otherwise") if scope == "item" else ("granted by the policy",)
+    return next((each.mishap.at for each in book.entries_of(mishap, scope) if each.what in counted), mishap.at)
+
+
+def deadline_from(book: Book, since: datetime) -> datetime | None:
+    span = book.flow.policy.give_up_after
+    return None if span is None else since + span
+
+
+def is_past(moment: datetime, deadline: datetime | None) -> bool:
+    return deadline is not None and moment > deadline
+
+
+def own_deadline(book: Book, mishap: Mishap) -> datetime | None:
+    """Of a rule's retry or a recovery. A manual rerun that came after their time was up gives them new time."""
+    deadline = deadline_from(book, first_granted(book, mishap, "item"))
+    if book.last_manual_at and is_past(book.last_manual_at, deadline):
+        return deadline_from(book, book.last_manual_at)
+    return deadline
