@@ -3,10 +3,11 @@
 import inspect
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
@@ -60,7 +61,7 @@ def verify_policy(
             raise InvalidArgument(f"{name} must be a whole number of at least {least}, got {value!r}.")
     scenario = _scenario(checked_policy(policy), flow, invariants, routes, changes_to)
     report = Report(policy.name, seed)
-    with _temporary_home():
+    with _temporary_home(), _without_constants():
         for search in count():
             _search(scenario, report, f"{seed}:{search}", shrink)
             if report.runs >= runs or not report.ok:
@@ -158,6 +159,15 @@ def _settings(shrink: bool) -> hypothesis.settings:
         print_blob=False,
         backend="hypothesis",
     )
+
+
+def _without_constants() -> AbstractContextManager[object]:
+    """Hypothesis mixes numbers from the loaded modules into its draws, so a seed would not repeat in another program.
+
+    It has no setting for that, and its own choice of rules is among those draws.
+    """
+    drawer = "hypothesis.internal.conjecture.data.HypothesisProvider._maybe_draw_constant"
+    return patch(drawer, lambda *arguments, **options: None, create=True)
 
 
 @contextmanager
