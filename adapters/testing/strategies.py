@@ -87,11 +87,11 @@ def policies() -> st.SearchStrategy[Policy]:
 
 
 def failures() -> st.SearchStrategy[StepError]:
-    """Errors for a step to raise: of every kind, with and without a status and a Retry-After."""
+    """Errors for a step to raise: of every kind, with and without a status and a Retry-After, retryable or not."""
     retry_after = st.none() | st.sampled_from([0, 0.5, 120, "1m0s", "9999999999", "-1", "soon"])
     message = st.just("generated failure")
     return st.builds(StepError, message, status=_statuses, retry_after=retry_after) | st.builds(
-        StepError, message, kind=_kinds, status=st.none() | _statuses, retry_after=retry_after
+        StepError, message, kind=_kinds, status=st.none() | _statuses, retry_after=retry_after, retryable=st.booleans()
     )
 
 

@@ -29,7 +29,9 @@ def test_each_pages_policy_files_equal_its_presets(name):
 
 def test_every_status_reason_and_error_kind_is_documented():
     page = (ROOT / "docs/reference/reasons.md").read_text("utf-8")
-    assert [word for word in (*Status, *Reason, *ErrorKind) if f"`{word}`" not in page] == []
+    assert [word for word in (*Status, *Reason) if f"`{word}`" not in page] == []
+    page = (ROOT / "docs/how-to/failures.md").read_text("utf-8")
+    assert [kind for kind in ErrorKind if f"`{kind}`" not in page] == []
 
 
 def test_no_source_but_the_presets_names_a_platform():
