@@ -11,12 +11,15 @@ import threading
 import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import httpx
 import uvicorn
 
 from rerun_ledger import Flow, Ledger, ManualClock, presets
+from rerun_ledger.adapters.ledger.working import DEFAULT_CONCURRENCY
+from rerun_ledger.scheduler.pools import DEFAULT_THREADS
 from rerun_ledger.testing import verify_policy
 from rerun_ledger.web import User, create_app
 from support.servers import Postgres, eventually, free_port
@@ -113,12 +116,26 @@ def processes(new_url):
                 worker.join()
 
 
-def _work(url, style):
+def slow_steps(new_url):
+    """Three steps that each wait 50 ms, in one process at the default settings."""
+    for style, at_once in (("sync", DEFAULT_THREADS), ("async", DEFAULT_CONCURRENCY)):
+        count = at_once * 40
+        with Ledger(new_url()) as ledger:
+            rate = 3 * count / seconds(partial(run_many, ledger, _slow_flow(style), count))
+            assert [(each.status, each.executions) for each in ledger.counts()] == [("succeeded", count)]
+        yield f"{style}: {rate / 3:,.0f} executions/s, {rate:,.0f} steps/s; {rate * 0.05:.1f} of {at_once} kept busy"
+
+
+def _slow_flow(style):
     async def wait(ctx):
         await asyncio.sleep(0.05)
 
+    return steps("slow", 3, wait if style == "async" else lambda ctx: time.sleep(0.05))
+
+
+def _work(url, style):
     with Ledger(url) as ledger:
-        ledger.register(steps("slow", 3, wait if style == "async" else lambda ctx: time.sleep(0.05)))
+        ledger.register(_slow_flow(style))
         with ledger.worker() as worker:
             worker.wait()
 
@@ -219,7 +236,7 @@ def kit(_):
 
 SCENARIOS = {
     each.__name__: each
-    for each in (storm, linear, many_flows, processes, idle, command, operations, http, engine, kit, big_ledger)
+    for each in (storm, linear, many_flows, slow_steps, processes, idle, command, operations, http, engine, kit, big_ledger)
 }
 
 

@@ -81,6 +81,8 @@ class BlockedSteps:
 
     def log_hung(self) -> None:
         """Once when a flow has its first hung step, and once when it is held for them."""
+        if not (self.abandoned or self._logged):
+            return
         before = time.monotonic() - HUNG_SECONDS
         counts = Counter(task.run.assignment.flow for task, since in self.abandoned.copy().items() if since < before)
         present = {(flow, count >= MAX_HUNG_STEPS) for flow, count in counts.items()}
@@ -88,6 +90,6 @@ class BlockedSteps:
             if is_held:
                 text = "Flow %r is held on this worker (steps_hung): %d of its steps were given up on and still run."
             else:
-                text = "Flow %r has hung steps (steps_hung): %d given up on and still running, within its limits."
+                text = "Flow %r has steps that were given up on and still run (%d). They count against its limits."
             log.warning(f"{text} Give the calls in them timeouts of their own.", flow, counts[flow])
         self._logged = present | {(flow, False) for flow in counts}

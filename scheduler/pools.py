@@ -8,9 +8,9 @@ step that hangs cannot keep the process alive.
 import contextvars
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from .tasks import Task
 
@@ -28,7 +28,9 @@ class Threads:
         self.variables = contextvars.Context()  # Each step gets a copy.
         self._finished = finished
         self._queue: deque[Task] = deque()
-        self._slots: dict[Task, float] = {}  # Since when each has held its slot.
+        self._taken = 0
+        self._slots: dict[Task, float] = {}  # Since when each has held its slot. Whoever pops an entry has that slot.
+        self._lent: Counter[Task] = Counter()  # How many waits each has under way.
         self._resuming: dict[Task, threading.Event] = {}  # They get a slot before any that is queued.
         self._idle: list[threading.Lock] = []  # Each idle thread waits on a lock of its own.
         self._guard = threading.Lock()
@@ -53,43 +55,54 @@ class Threads:
 
     def withdraw(self, unwanted: Callable[[Task], bool]) -> list[Task]:
         """Takes tasks that find no free slot out of the queue, for good."""
-        with self._guard:
-            if len(self._slots) < self.limit:
-                return []
-            if withdrawn := [task for task in self._queue if unwanted(task) and task.withdraw()]:
-                self._queue = deque(task for task in self._queue if task.is_pending)
-            return withdrawn
+        if self._taken < self.limit:
+            return []
+        withdrawn = [task for task in list(self._queue) if unwanted(task) and task.withdraw()]
+        for task in withdrawn:
+            with suppress(ValueError):
+                self._queue.remove(task)
+        return withdrawn
 
-    def release(self, task: Task) -> bool:
-        """Frees the task's slot, and says whether it had one."""
+    def release(self, task: Task) -> None:
+        """Frees the task's slot for good."""
         with self._guard:
             if resumed := self._resuming.pop(task, None):
                 resumed.set()
-            had_slot = self._vacate(task, time.monotonic())
+            self._taken -= self._vacate(task, time.monotonic())
             self._fill_slots()
-            return had_slot
 
     @contextmanager
     def released(self, task: Task) -> Iterator[None]:
-        """Lends the task's slot to others. Leaving the block waits for a free one."""
-        had_slot = self.release(task)
+        """Lends the task's slot to others. Leaving the last of its blocks waits for a free one."""
+        with self._guard:
+            had_slot = self._vacate(task, time.monotonic())
+            self._taken -= had_slot
+            if lends := had_slot or task in self._lent:
+                self._lent[task] += 1
+            self._fill_slots()
         try:
             yield
         finally:
-            resumed = threading.Event()
-            with self._guard:
-                if had_slot and not (task.abandoned or task.returned):
-                    self._resuming[task] = resumed
-                    self._fill_slots()
-                else:
-                    resumed.set()
-            resumed.wait()
+            if lends:
+                self._take_back(task)
 
     def close(self) -> None:
         with self._guard:
             self._closed = True
             while self._idle:
                 self._idle.pop().release()
+
+    def _take_back(self, task: Task) -> None:
+        with self._guard:
+            self._lent[task] -= 1
+            if self._lent[task]:
+                return
+            del self._lent[task]
+            if task.abandoned or task.returned:
+                return
+            resumed = self._resuming[task] = threading.Event()
+            self._fill_slots()
+        resumed.wait()
 
     def _vacate(self, task: Task, now: float) -> bool:
         if (since := self._slots.pop(task, None)) is not None:
@@ -99,7 +112,7 @@ class Threads:
     def _fill_slots(self) -> None:
         """Under the guard."""
         self._resume()
-        if self._one_is_coming or not self._queue or len(self._slots) >= self.limit:
+        if self._one_is_coming or not self._queue or self._taken >= self.limit:
             return
         self._one_is_coming = True
         if self._idle:
@@ -111,10 +124,11 @@ class Threads:
             self._one_is_coming = False  # At the system's limit; the threads there are will get to it.
 
     def _resume(self) -> None:
-        while self._resuming and len(self._slots) < self.limit:
+        while self._resuming and self._taken < self.limit:
             task = next(iter(self._resuming))
             self._resuming.pop(task).set()
             if not task.returned:  # The one that waited may be a thread that the step left behind.
+                self._taken += 1
                 self._slots[task] = time.monotonic()
 
     def _serve(self) -> None:
@@ -129,27 +143,40 @@ class Threads:
                 bell.acquire()
 
     def _work_off_queue(self, bell: threading.Lock) -> bool:
-        """Says whether the thread is now listed as idle."""
-        done: Task | None = None
-        while True:
-            task, now = None, time.monotonic()
-            with self._guard:
-                if done is None:
-                    self._one_is_coming = False
-                else:
-                    self._vacate(done, now)
-                    if self._resuming:
-                        self._resume()
-                if self._queue and len(self._slots) < self.limit:
-                    task = self._queue.popleft()
-                    self._slots[task] = now
-                    if not self._one_is_coming:
-                        self._fill_slots()
-                elif stays := not self._closed:
-                    self._idle.append(bell)
-            if done is not None:
-                self._finished(done)
-            if task is None:
-                return stays
+        """Says whether the thread is to wait for its bell."""
+        task = self._enter(bell, was_called=True)
+        while task:
+            if self._queue and not self._one_is_coming and self._taken < self.limit:
+                with self._guard:
+                    self._fill_slots()
             self.variables.copy().run(task.call)
-            task.returned, done = True, task
+            task.returned, done, now = True, task, time.monotonic()
+            has_slot = self._vacate(done, now)
+            task = self._pass_slot_on(now) if has_slot else None
+            if task is None:
+                task = self._enter(bell, frees_slot=has_slot)
+            self._finished(done)
+        return not self._closed
+
+    def _pass_slot_on(self, now: float) -> Task | None:
+        """Without the guard, for which threads that run quick steps would queue up."""
+        if self._resuming or self._taken > self.limit:
+            return None
+        try:
+            task = self._queue.popleft()
+        except IndexError:
+            return None
+        self._slots[task] = now
+        return task
+
+    def _enter(self, bell: threading.Lock, was_called: bool = False, frees_slot: bool = False) -> Task | None:
+        """Takes a slot and a task, or lists the thread as idle."""
+        with self._guard:
+            self._one_is_coming &= not was_called
+            self._taken -= frees_slot
+            self._resume()
+            if self._taken < self.limit and (task := self._pass_slot_on(time.monotonic())):
+                self._taken += 1
+                return task
+            self._idle.append(bell)
+            return None
