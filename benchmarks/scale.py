@@ -236,7 +236,20 @@ def kit(_):
 
 SCENARIOS = {
     each.__name__: each
-    for each in (storm, linear, many_flows, slow_steps, processes, idle, command, operations, http, engine, kit, big_ledger)
+    for each in (
+        storm,
+        linear,
+        many_flows,
+        slow_steps,
+        processes,
+        idle,
+        command,
+        operations,
+        http,
+        engine,
+        kit,
+        big_ledger,
+    )
 }
 
 

@@ -14,6 +14,7 @@ from .runner import Runner
 from .store import Store
 from .tasks import calling_task
 from .tick import Ticker, TickReport
+from .tracebacks import log_error
 
 log = logging.getLogger("rerun_ledger")
 
@@ -191,4 +192,4 @@ def _log_failure(error: Exception) -> None:
     if isinstance(error, LedgerError):
         log.warning("The worker could not use the ledger, and will try again. %s", error)
     else:
-        log.error("The worker's tick failed, and will be tried again.", exc_info=error)
+        log_error(error, "The worker's tick failed, and will be tried again.")

@@ -1,6 +1,5 @@
 """One bounded round of a worker: record what its steps reported, sweep, claim, and start the next steps."""
 
-import logging
 import time
 from typing import Any, NamedTuple
 
@@ -17,9 +16,8 @@ from .inbox import absorb_inbox
 from .presence import Presence
 from .runner import Runner
 from .sweeper import Sweeper
+from .tracebacks import log_error
 from .writer import Job, Writer
-
-log = logging.getLogger("rerun_ledger")
 
 SWEEP_SECONDS = 1.0
 """Added to a lease before a lost attempt is recovered. Lower takes the write lock more often when idle."""
@@ -69,7 +67,7 @@ class Ticker:
                 runner.results.append(result)
                 continue
             if job.error is not None:
-                log.error("Could not record a step of %r.", result[0].assignment.execution_id, exc_info=job.error)
+                log_error(job.error, "Could not record a step of %r.", result[0].assignment.execution_id)
                 if result[1] is not _UNRECORDED:  # A failure spends budget, so the step cannot repeat for ever.
                     runner.results.append((result[0], _UNRECORDED))
                     continue

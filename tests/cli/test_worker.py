@@ -9,7 +9,7 @@ import pytest
 from rerun_ledger import Flow, Ledger
 
 APP = """
-import logging, os, sys, time
+import logging, os, sys, threading, time
 from rerun_ledger import Flow, Ledger, StepError, presets
 
 orders, refunds = Flow("orders", policy=presets.fixed(1, "0s")), Flow("refunds")
@@ -30,6 +30,10 @@ def first(ctx):
 @orders.step
 def second(ctx):
     pass
+
+together = threading.Barrier(40, timeout=60)
+crowded = Flow("orders")
+crowded.step(name="meet")(lambda ctx: together.wait())
 
 flows, number = [orders, refunds], 7
 
@@ -82,6 +86,14 @@ def test_a_target_is_flows_a_ledger_or_a_function_of_either(spawn, sqlite_url, t
         process = spawn("worker", target, "--drain", "--quiet", "--db", sqlite_url)
         assert (process.stderr.read(), process.wait()) == ("", 0)
         assert list(ledger.get("fine").outputs) == ["first", "second"]
+
+
+@pytest.mark.parametrize("options", ["", "--processes 2"])
+def test_threads_sets_how_many_sync_steps_run_at_once(spawn, sqlite_url, options):
+    with ledger_with(sqlite_url, *map(str, range(40))) as ledger:
+        process = spawn("worker", "app:crowded", "--drain", "--threads", "40", "--db", sqlite_url, *options.split())
+        process.stderr.read()
+        assert (process.wait(), len(ledger.list(status="succeeded"))) == (0, 40)
 
 
 @pytest.mark.parametrize(
