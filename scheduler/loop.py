@@ -120,7 +120,7 @@ class Loop:
                 if interrupt := self._runner.interrupt:
                     self._runner.interrupt = None
                     _finish(workers, interrupt)
-                elif self._is_drained(report) and drains:
+                elif self._is_drained(report, bool(drains)):
                     self._held_since = None
                     _finish(drains)
                 elif not report.more:
@@ -132,12 +132,12 @@ class Loop:
                     _finish(drains, error)
                 self._alarm.wait(min(0.01 * 4 ** min(failures, 5), 2))
 
-    def _is_drained(self, report: TickReport) -> bool:
-        if not (report.at_rest and report.awaits_hung_steps):
+    def _is_drained(self, report: TickReport, draining: bool) -> bool:
+        if not (draining and report.awaits_hung_steps) or self._runner.runs:
             self._held_since = None
-            return report.at_rest
+            return draining and report.at_rest
         self._held_since = self._held_since or time.monotonic()
-        return time.monotonic() >= self._held_since + HUNG_PATIENCE_SECONDS
+        return report.at_rest and time.monotonic() >= self._held_since + HUNG_PATIENCE_SECONDS
 
     def _sleep(self, eager: bool) -> None:
         """Until a step ends, work comes due, or a timeout or the sweep needs a tick."""

@@ -159,6 +159,14 @@ class TestHungSteps:
         ledger.drain(concurrency=1)
         assert statuses(ledger, "hangs") in ({"scheduled": 2}, {"failed": 1, "queued": 1})
 
+    def test_drain_returns_with_the_hold_on_record_however_many_tenants_are_held(self, sqlite_url, gate):
+        with Ledger(sqlite_url) as ledger:
+            register(ledger, "hangs", gate, ONCE.replace(concurrency={"attempts": 1, "label": "n"}), timeout="50ms")
+            for number in range(200):
+                ledger.start("hangs", labels={"n": str(number)})
+            ledger.drain()
+            assert held(ledger, "hangs") == {"steps_hung"} and 32 <= len(gate.arrived) < 64
+
 
 class TestWaitingForChildren:
     @pytest.mark.parametrize("style", ["sync", "async"])
