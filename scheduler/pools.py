@@ -50,13 +50,14 @@ class Threads:
             self.limit = limit
             self._fill_slots()
 
+    def is_full(self) -> bool:
+        return self._taken >= self.limit
+
     def at_work(self) -> dict[Task, float]:
         return self._slots.copy()
 
     def withdraw(self, unwanted: Callable[[Task], bool]) -> list[Task]:
-        """Takes tasks that find no free slot out of the queue, for good."""
-        if self._taken < self.limit:
-            return []
+        """Takes tasks out of the queue, for good."""
         withdrawn = [task for task in list(self._queue) if unwanted(task) and task.withdraw()]
         for task in withdrawn:
             with suppress(ValueError):

@@ -128,8 +128,9 @@ class Runner:
                 self._take_result(task)
         if self._timed:
             self._time_out()
-        queued_before = math.inf if self.stopping else time.monotonic() - MAX_QUEUED_SECONDS
-        self._hand_back_queued(lambda task: task.queued_at < queued_before)
+        if self._threads.is_full():
+            queued_before = math.inf if self.stopping else time.monotonic() - MAX_QUEUED_SECONDS
+            self._hand_back_queued(lambda task: task.queued_at < queued_before)
         for task in stranded:
             if self._awaited.get(task.run) is task and task.withdraw():
                 self._hand_back(task)
