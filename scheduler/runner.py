@@ -87,7 +87,7 @@ class Runner:
         for task, since in self._threads.at_work().items():
             counted = share_of(task.run.assignment.flow) if self._awaited.get(task.run) is task else 0.0
             free -= max(share_for(now - since) - counted, 0.0)
-        return free
+        return round(free, 9)  # A rounding error would count as room for one more claim.
 
     def seconds_to_next_timeout(self) -> float:
         """A step that has not begun may do so at any moment, and then has its whole timeout."""
