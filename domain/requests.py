@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-import orjson
-
 from . import events as e
 from .errors import BatchTooLarge, Conflict, NotAllowed
 from .execution import ExecutionState
 from .flow import FlowState
 from .settling import settle, started_event
+from .values import same_json
 from .vocabulary import LIVE, Status
 from .work import Work
 
@@ -35,10 +34,10 @@ def fresh_starts(
     for id, input in inputs:
         if earlier := started_as(id):
             # A purged input cannot be compared; a redelivery is far likelier than a reused id.
-            if earlier[0] != flow or (earlier[1] is not None and not _same_json(earlier[1], input)):
+            if earlier[0] != flow or (earlier[1] is not None and not same_json(earlier[1], input)):
                 other = f"flow {earlier[0]!r}" if earlier[0] != flow else "another input"
                 raise Conflict(f"The id {id!r} was already started with {other}. Use a new id.")
-        elif not _same_json(fresh.setdefault(id, input), input):
+        elif not same_json(fresh.setdefault(id, input), input):
             raise Conflict(f"The id {id!r} is given twice, with different inputs. Nothing was started.")
     return fresh
 
@@ -56,14 +55,6 @@ def check_batch_size(size: int, limit: int | None, whose: str) -> None:
             size,
             limit,
         )
-
-
-def _same_json(one: bytes, other: bytes) -> bool:
-    return one == other or _sorted_json(one) == _sorted_json(other)
-
-
-def _sorted_json(data: bytes) -> bytes:
-    return orjson.dumps(orjson.loads(data), option=orjson.OPT_SORT_KEYS)
 
 
 def rerun(

@@ -34,9 +34,11 @@ class Codebook:
         flow.registered = True
         self._sources[flow.name] = flow, flow.options()
 
-    def check_unchanged(self, name: str) -> None:
-        if (source := self._sources.get(name)) and source[0].options() != source[1]:
-            raise NotAllowed(f"Flow {name!r} was changed after it was registered. Register it again to apply that.")
+    def check_unchanged(self, *names: str) -> None:
+        """Those flows, or all."""
+        for name in names or list(self._sources):
+            if (source := self._sources.get(name)) and source[0].options() != source[1]:
+                raise NotAllowed(f"Flow {name!r} was changed after it was registered. Register it again to apply that.")
 
     def input_encoder(self, flow: str) -> Callable[[Any, str], bytes]:
         """From an input and its name in errors. It refuses what the code that is here would not get back."""

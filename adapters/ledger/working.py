@@ -96,12 +96,14 @@ class Working(Reading):
         return execution
 
     def _drain(self, concurrency: int, threads: int, stop: threading.Event, loop: StepLoop | None = None) -> None:
+        self._codebook.check_unchanged()
         limits = _checked_limits(concurrency, threads)
         self._node.loop.drain(Worker(*limits, INTERRUPT_GRACE_SECONDS, drains=True, event_loop=loop, over=stop))
 
     def _worker(
         self, concurrency: int, threads: int, grace: float, loop: StepLoop | None = None
     ) -> AbstractContextManager[Worker]:
+        self._codebook.check_unchanged()
         limits = _checked_limits(concurrency, threads)
         return self._node.loop.working(Worker(*limits, grace, drains=False, event_loop=loop))
 

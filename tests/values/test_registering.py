@@ -63,8 +63,9 @@ def test_any_other_change_is_an_error_until_the_flow_is_registered_again(ledgers
     ledger, flow = ledgers[0], Script(config={"limits": [1]}).flow
     ledger.register(flow)
     change(flow)
-    with pytest.raises(NotAllowed, match="Register it again"):
-        ledger.start("orders")
+    for use in (lambda: ledger.start("orders"), ledger.drain, ledger.worker):
+        with pytest.raises(NotAllowed, match="Register it again"):
+            use()
     ledger.register(flow)
     ledger.start("orders")
     assert (ledger.flow("orders").version, len(ledger.list())) == (2, 1)

@@ -247,6 +247,16 @@ def test_a_reader_without_an_annotation_gets_plain_json_whatever_was_marked(ledg
     assert ledger.verify().ok
 
 
+def test_a_repeated_start_is_the_same_with_or_without_the_flows_code(ledgers):
+    ledger, other = ledgers
+    flow = Flow("orders")
+    flow.step(name="echo")(lambda ctx: ctx.input)
+    ledger.register(flow)
+    for each in (other, ledger, other):
+        each.start("orders", [Payment(amount=5), NOON], id="order-1")
+    assert len(ledger.list()) == 1
+
+
 def test_a_subclass_that_the_worker_lacks_is_refused(ledgers):
     @dataclass
     class Base:
