@@ -7,6 +7,7 @@ from . import events as e
 from .definition import Definition
 from .errors import Conflict, NotAllowed
 from .flow import FlowState, FlowVersion
+from .former_defaults import is_unchanged
 from .policy import Policy
 from .values import same_json
 from .work import Work
@@ -29,7 +30,8 @@ def register(
         return known.origin if known else 0
     if known is None or (origin != flow.current.origin and not held_elsewhere(flow.current.origin)):
         # An operator's policy stands until the code's own policy changes.
-        in_force = flow.policy if definition.policy == flow.current.own_policy else definition.policy
+        own = flow.current.own_policy
+        in_force = flow.policy if flow.policy != own and is_unchanged(own, definition.policy) else definition.policy
         _edit(work, flow, definition, settings, "code", origin, in_force)
     return origin
 

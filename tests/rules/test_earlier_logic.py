@@ -8,7 +8,7 @@ import pytest
 
 from rerun_ledger import Ledger, presets
 from rerun_ledger.projections import replay
-from support.flows import START
+from support.flows import START, Script
 from support.scenes import pass_time, standing
 
 FROZEN = Path(__file__).parent / "frozen"
@@ -50,6 +50,13 @@ def test_a_flow_that_is_registered_again_takes_the_present_defaults(old, clock):
     pass_time(old, clock, "3m")
     assert old.why("loop")[-1].text.startswith("Rerun 1 of 12 for item 4")
     assert standing(old, "bare") == ("failed", "not_retryable")
+
+
+def test_an_operators_policy_outlives_new_defaults_until_the_code_changes(old):
+    deploy(old)
+    assert old.flow("tuned").policy == presets.fixed(9, "1h") and old.flow("tuned").policy_set_by_operator
+    old.register(Script(presets.default().replace(reruns=2), name="tuned").flow)
+    assert old.flow("tuned").policy.reruns == 2
 
 
 def test_the_deadline_then_covers_reruns_that_were_pending(old, clock):
