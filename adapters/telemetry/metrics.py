@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -23,6 +23,20 @@ except ImportError as error:
 if TYPE_CHECKING:
     from ..ledger import Ledger
 
+_FAMILIES: dict[str, tuple[type[GaugeMetricFamily | CounterMetricFamily], str, list[str]]] = {
+    "up": (GaugeMetricFamily, "Whether the ledger could be read.", []),
+    "executions": (GaugeMetricFamily, "Executions by status.", ["status", "flow"]),
+    "due": (GaugeMetricFamily, "Work that is due and waits only for a worker.", []),
+    "lateness_seconds": (GaugeMetricFamily, "How long the oldest of it has waited.", []),
+    "held": (GaugeMetricFamily, "Work that is due and held by a rule.", ["reason"]),
+    "workers": (GaugeMetricFamily, "Live workers and engines.", []),
+    "paused": (GaugeMetricFamily, "Whether workers are paused.", []),
+    "attempts": (CounterMetricFamily, "Attempts started.", ["kind"]),
+    "step_failures": (CounterMetricFamily, "Steps that failed.", ["kind"]),
+    "decisions": (CounterMetricFamily, "Decisions on reruns.", ["decision", "reason"]),
+}
+"""By name: its type, its meaning and its labels. A sample may leave the last labels out."""
+
 
 class LedgerCollector(Collector):
     """Register it with a prometheus_client registry.
@@ -36,28 +50,31 @@ class LedgerCollector(Collector):
         self._totals = Totals()
 
     def describe(self) -> list[Metric]:
-        """Without this, registering would scrape."""
-        return [self._up(True)]
+        """A registry answers a request for certain names from this list. Without it, registering would scrape."""
+        return [self._family(name, {}) for name in _FAMILIES]
 
     def collect(self) -> list[Metric]:
         """An outage of the database must not take the host's other metrics with it."""
         try:
-            return [self._up(True), self._executions(), *self._backlog(), *self._workers(), *self._counters()]
+            return [self._single("up", True), self._executions(), *self._backlog(), *self._workers(), *self._counters()]
         except StoreUnavailable:
-            return [self._up(False)]
+            return [self._single("up", False)]
 
-    def _up(self, up: bool) -> Metric:
-        return GaugeMetricFamily(f"{self._prefix}_up", "Whether the ledger could be read.", up)
+    def _family(self, name: str, samples: Mapping[tuple[str, ...], float]) -> Metric:
+        make, meaning, label_names = _FAMILIES[name]
+        family = make(f"{self._prefix}_{name}", meaning, labels=label_names)
+        for labels, value in samples.items():
+            family.add_metric([str(each) for each in labels], value)
+        return family
+
+    def _single(self, name: str, value: float) -> Metric:
+        return self._family(name, {(): value})
 
     def _executions(self) -> Metric:
-        names = ["status", "flow"] if self._by_flow else ["status"]
         totals: Counter[tuple[str, ...]] = Counter({} if self._by_flow else {(status,): 0 for status in Status})
         for count in self._ledger.counts():
-            totals[(count.status, count.flow)[: len(names)]] += count.executions
-        family = GaugeMetricFamily(f"{self._prefix}_executions", "Executions by status.", labels=names)
-        for labels, executions in totals.items():
-            family.add_metric([str(each) for each in labels], executions)
-        return family
+            totals[(count.status, count.flow) if self._by_flow else (count.status,)] += count.executions
+        return self._family("executions", totals)
 
     def _backlog(self) -> Iterator[Metric]:
         database, now = self._ledger._store.database, to_micros(self._ledger.now())
@@ -67,31 +84,21 @@ class LedgerCollector(Collector):
         ready, oldest = by_hold.pop(NOT_HELD, (0, now))
         [(posted, first_posted)] = database.rows(sa.select(sa.func.count(), sa.func.min(inbox.at)))
         lateness = max((now - oldest) / 1e6, time.time() - first_posted / 1e6 if posted else 0)
-        yield GaugeMetricFamily(f"{self._prefix}_due", "Work that is due and waits only for a worker.", ready + posted)
-        yield GaugeMetricFamily(f"{self._prefix}_lateness_seconds", "How long the oldest of it has waited.", lateness)
-        held = GaugeMetricFamily(f"{self._prefix}_held", "Work that is due and held by a rule.", labels=["reason"])
-        for reason, (count, _) in by_hold.items():
-            held.add_metric([reason], count)
-        yield held
+        yield self._single("due", ready + posted)
+        yield self._single("lateness_seconds", lateness)
+        yield self._family("held", {(reason,): count for reason, (count, _) in by_hold.items()})
 
     def _workers(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily(f"{self._prefix}_workers", "Live workers and engines.", len(self._ledger.workers()))
-        yield GaugeMetricFamily(f"{self._prefix}_paused", "Whether workers are paused.", self._ledger.is_paused())
+        yield self._single("workers", len(self._ledger.workers()))
+        yield self._single("paused", self._ledger.is_paused())
 
     def _counters(self) -> Iterator[Metric]:
         totals = self._totals.read(self._ledger._store)
         if totals is None:
             return
-        for name, meaning, event, kinds in (
-            ("attempts", "Attempts started.", e.AttemptStarted, AttemptKind),
-            ("step_failures", "Steps that failed.", e.StepFailed, ErrorKind),
+        for name, event, kinds in (
+            ("attempts", e.AttemptStarted, AttemptKind),
+            ("step_failures", e.StepFailed, ErrorKind),
         ):
-            family = CounterMetricFamily(f"{self._prefix}_{name}", meaning, labels=["kind"])
-            for kind in map(str, kinds):
-                family.add_metric([kind], totals.get((event.__name__, kind), 0))
-            yield family
-        family = CounterMetricFamily(f"{self._prefix}_decisions", "Decisions on reruns.", labels=["decision", "reason"])
-        for (decision, reason), count in totals.items():
-            if COUNTED_BY[decision] == "reason":
-                family.add_metric([decision, reason], count)
-        yield family
+            yield self._family(name, {(kind,): totals.get((event.__name__, kind), 0) for kind in map(str, kinds)})
+        yield self._family("decisions", {key: count for key, count in totals.items() if COUNTED_BY[key[0]] == "reason"})
