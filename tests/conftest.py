@@ -6,7 +6,7 @@ from hypothesis import settings
 from rerun_ledger import Ledger, ManualClock
 from support.flows import START
 from support.programs import require
-from support.servers import Postgres, Redis, postgres_programs
+from support.servers import RABBITMQ_SERVER, Postgres, RabbitMQ, Redis, postgres_programs
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -23,6 +23,13 @@ def postgres():
 def redis():
     require(shutil.which("redis-server"), "Redis")
     with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq():
+    require(RABBITMQ_SERVER.exists(), "RabbitMQ")
+    with RabbitMQ() as server:
         yield server
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from celery import Celery, signals
-from kombu import Exchange, Queue
+from kombu import Queue
 
 from ...domain.errors import InvalidArgument
 from ...domain.names import checked_name
@@ -52,9 +52,11 @@ class CeleryEngine:
             yield
 
     def _queue(self) -> Queue:
-        """As the app declares it, if it does."""
-        name = self._queue_name
-        return self._app.amqp.queues.get(name) or Queue(name, Exchange(name), name)
+        """The app's definition, with its priorities and queue type: RabbitMQ refuses to declare it any other way."""
+        name, queues = self._queue_name, self._app.amqp.queues
+        if name not in queues:
+            queues.add(queues.new_missing(name))
+        return queues[name]
 
     def _consume_queue(self, sender: Any, **_: Any) -> None:
         is_excluded = self._queue_name in (sender.options.get("exclude_queues") or ())

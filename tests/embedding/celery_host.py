@@ -1,6 +1,7 @@
 """The module of a host's Celery worker."""
 
 import asyncio
+import json
 import os
 import signal
 from datetime import timedelta
@@ -13,6 +14,7 @@ from rerun_ledger.celery import CeleryEngine
 
 app = Celery(broker=os.environ["BROKER"])
 app.conf.task_soft_time_limit = float(os.environ.get("SOFT_LIMIT", 0)) or None
+app.conf.update(json.loads(os.environ.get("SETTINGS", "{}")))
 ledger = Ledger(os.environ["LEDGER"], lease=float(os.environ["LEASE"]))
 CeleryEngine(ledger, app, queue=os.environ["QUEUE"])
 orders = Flow("orders", presets.fixed(1, timedelta(0)))

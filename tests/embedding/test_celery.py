@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Queue
 
+import kombu
 import pytest
 from celery import Celery
 from redis import Redis
@@ -37,7 +39,7 @@ def queue():
 def worker(url, ledger, redis, queue, tmp_path):
     @contextmanager
     def running(*options, lease=30, **settings):
-        settings |= {"BROKER": redis.url, "LEDGER": url, "QUEUE": queue, "LEASE": str(lease)}
+        settings = {"BROKER": redis.url, "LEDGER": url, "QUEUE": queue, "LEASE": str(lease)} | settings
         command = [sys.executable, "-m", "celery", "-A", "celery_host", "worker", "-c", "2", "--without-mingle"]
         env = os.environ | settings | {"PYTHONPATH": str(Path(__file__).parent)}
         known = ledger.workers()
@@ -158,6 +160,37 @@ def test_hints_go_on_after_the_broker_restarts(ledger, queue, caplog, monkeypatc
             eventually(lambda: "Could not send hints" in caplog.text)
             with server, Redis.from_url(server.url) as broker:
                 assert eventually(lambda broker=broker: broker.llen(queue)) == 1
+
+
+QUORUM = {"x-queue-type": "quorum"}
+
+
+@on_sqlite
+@pytest.mark.parametrize("names_queue", [False, True], ids=["plain worker", "worker with -Q"])
+@pytest.mark.parametrize(
+    ("settings", "arguments"),
+    [
+        ({"task_queue_max_priority": 5}, {"x-max-priority": 5}),
+        ({"task_create_missing_queue_type": "quorum", "task_create_missing_queue_exchange_type": "topic"}, QUORUM),
+        ({"task_queues": {"QUEUE": {"exchange": "own", "queue_arguments": QUORUM}}}, QUORUM),
+    ],
+    ids=["priority", "quorum by default", "quorum by name"],
+)
+def test_a_dispatcher_and_a_worker_declare_the_queue_as_the_app_defines_it(
+    ledger, worker, rabbitmq, queue, settings, arguments, names_queue
+):
+    settings = json.dumps(settings | {"task_default_queue": "default-QUEUE"}).replace("QUEUE", queue)
+    ledger.register(Script().flow)
+    with Celery(broker=rabbitmq.url, set_as_current=False) as app, app.connection() as broker:
+        app.conf.update(json.loads(settings))
+        # RabbitMQ refuses whoever then declares it with other arguments.
+        declared = kombu.Queue(queue, queue_arguments=arguments).bind(broker.default_channel)
+        declared.queue_declare()
+        id = ledger.start("orders")
+        with CeleryEngine(ledger, app, queue=queue).dispatcher():
+            eventually(lambda: declared.queue_declare().message_count, 20)
+    with worker(*(["-Q", queue] if names_queue else []), BROKER=rabbitmq.url, SETTINGS=settings):
+        assert ledger.wait(id, 60).status == "succeeded"
 
 
 def test_a_task_keeps_a_steps_result_through_an_outage(ledger, engine, monkeypatch):

@@ -1,23 +1,31 @@
-"""Throw-away PostgreSQL and Redis servers on loopback, from the programs on this machine."""
+"""Throw-away PostgreSQL, Redis and RabbitMQ servers on loopback, from the programs on this machine."""
 
 import os
 import pwd
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 FAR_SOURCE = Path(__file__).parents[2] / "benchmarks/far.c"
+RABBITMQ_SERVER = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")  # The one on PATH switches to the service's user.
 
 
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def eventually(check, seconds=60):
@@ -102,13 +110,42 @@ class Redis:
     def __enter__(self):
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
         self._process = subprocess.Popen(command, cwd=tempfile.gettempdir(), stdout=subprocess.DEVNULL)
-        eventually(self._answers)
+        eventually(lambda: answers(self.port))
         return self
 
     def __exit__(self, *_):
         self._process.terminate()
         self._process.wait()
 
-    def _answers(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+class RabbitMQ:
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}//"
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            folder, epmd_port = stack.enter_context(tempfile.TemporaryDirectory()), free_port()
+            settings = {
+                "NODENAME": "rabbit@localhost",
+                "NODE_IP_ADDRESS": "127.0.0.1",
+                "NODE_PORT": self.port,
+                "DIST_PORT": free_port(),
+                "SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1}",
+                **{name: f"{folder}/{name}" for name in ("MNESIA_BASE", "LOG_BASE", "ENABLED_PLUGINS_FILE")},
+                **dict.fromkeys(("CONFIG_FILE", "CONF_ENV_FILE"), f"{folder}/none"),
+            }
+            environment = os.environ | {f"RABBITMQ_{name}": str(value) for name, value in settings.items()}
+            environment |= {"HOME": folder, "ERL_EPMD_ADDRESS": "127.0.0.1", "ERL_EPMD_PORT": str(epmd_port)}
+            # Left to itself, Erlang would start epmd as a daemon that outlives the server.
+            for program, port in (("epmd", epmd_port), (RABBITMQ_SERVER, self.port)):
+                process = stack.enter_context(
+                    subprocess.Popen([program], env=environment, cwd=folder, stdout=subprocess.DEVNULL, process_group=0)
+                )
+                stack.callback(os.killpg, process.pid, signal.SIGKILL)
+                eventually(lambda port=port: answers(port), 120)
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._running.close()
