@@ -5,13 +5,42 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --quiet
 SOURCES = $(shell find api domain projections scheduler adapters -type f -not -path '*/__pycache__/*' | sort)
 
-.PHONY: demo test lint format bench bench-scale chaos link FORCE
+# Between them, these use every dependency and every extra.
+QUICK_TESTS = \
+	tests/cli/test_plumbing.py tests/cli/test_reading.py \
+	tests/embedding/test_host_transaction.py tests/embedding/test_telemetry.py \
+	tests/embedding/test_celery.py::test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly \
+	tests/files/test_policy_files.py tests/kit/test_for_users.py \
+	tests/rules/test_schedules.py tests/rules/test_values.py tests/store/test_recorder.py \
+	tests/web/test_api.py tests/web/test_pages.py tests/web/test_serving.py
+UV := $(BIN)/uv --quiet
+UV_LOWEST := $(UV) pip compile --python .venv-lowest --resolution lowest-direct pyproject.toml
+UV_INSTALL := $(UV) pip install --group quick --editable '.[all]' --config-settings-package rerun-ledger:editable_mode=strict
+
+.PHONY: demo test test-lowest test-newest lint format bench bench-scale chaos link FORCE
 
 demo: $(VENV)/linked
 	@$(BIN)/rerun-ledger demo
 
 test: $(VENV)/tools $(VENV)/linked
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# The quick tests, with each dependency at the lowest version that pyproject.toml allows.
+# FastAPI needs a later OpenTelemetry than the otel extra does, so that extra is then tested without the web one.
+test-lowest: $(VENV)/tools
+	$(UV) venv --clear --python $(BIN)/python .venv-lowest
+	$(UV_LOWEST) --all-extras --output-file .venv-lowest/all.txt
+	$(UV_INSTALL) --python .venv-lowest --constraints .venv-lowest/all.txt
+	.venv-lowest/bin/pytest -n 2 $(QUICK_TESTS) $(ARGS)
+	$(UV_LOWEST) --extra otel --output-file .venv-lowest/otel.txt
+	$(UV) pip install --python .venv-lowest --constraints .venv-lowest/otel.txt opentelemetry-api opentelemetry-sdk
+	.venv-lowest/bin/pytest tests/embedding/test_telemetry.py $(ARGS)
+
+# The quick tests on the newest Python to be had, or on NEWEST=python3.12.
+test-newest: $(VENV)/tools
+	python="$(or $(NEWEST),$$(.ci/newest-python))" && $(UV) venv --clear --python "$$python" .venv-newest
+	$(UV_INSTALL) --python .venv-newest
+	.venv-newest/bin/pytest -n 2 $(QUICK_TESTS) $(ARGS)
 
 lint: $(VENV)/tools $(VENV)/linked
 	$(BIN)/ruff check .

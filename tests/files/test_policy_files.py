@@ -156,7 +156,7 @@ def test_a_mistake_is_named_with_the_file(tmp_path, text, message):
         ("a" + ".a" * 30_000 + " = 1", "toml", "nested"),
         ("[a" + '."a"' * 15_000 + "]", "toml", "nested"),
         ("only.statuses = [0x" + "f" * 50_000 + "]", "toml", "past 64 bits"),
-        ('{"a":' * 12_000, "json", "nested"),
+        ('{"a":' * 10_000 + "1" + "}" * 10_000, "json", "nested"),
         ('{"reruns": ' + "9" * 50_000 + "}", "json", "past 64 bits"),
     ],
     ids=range(8),

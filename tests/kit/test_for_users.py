@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import find, settings
+from hypothesis import Phase, find, settings
 
 from rerun_ledger import ErrorKind, Policy
 from rerun_ledger.adapters.cli import main
@@ -84,7 +84,7 @@ def test_the_fixtures_are_there_only_where_the_plugin_is_named(tmp_path, conftes
 
 
 def first(strategy, condition):
-    return find(strategy, condition, settings=settings(phases=["generate"], max_examples=500))
+    return find(strategy, condition, settings=settings(phases=[Phase.generate], max_examples=500))
 
 
 def test_generated_policies_use_every_option_that_bears_on_a_rerun():

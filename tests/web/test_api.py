@@ -33,7 +33,7 @@ def test_a_start_is_recorded_under_the_users_name_and_may_be_repeated(ledger, cl
         (b'{"flow": "orders", "input": NaN}', "NaN"),
         (b'{"flow": "orders", "input": 0.12345678901234567890123}', "would be stored as"),
         (b'{"flow": "orders", "input": "\\ud800"}', "surrogate"),
-        (b'{"flow": "orders", "input": %s}' % (b"[" * 50_000), "nested"),
+        (b'{"flow": "orders", "input": %s}' % (b"[" * 50_000 + b"]" * 50_000), "nested"),
         (b'{"flow": "orders", "inptu": 1}', "inptu"),
         (b'{"flow": "orders", "\\ud800": 1}', "body"),
         (b"\xff\xfe", "utf-8"),
