@@ -8,10 +8,11 @@ SOURCES = $(shell find api domain projections scheduler adapters -type f -not -p
 # Between them, these use every dependency and every extra.
 QUICK_TESTS = \
 	tests/cli/test_plumbing.py tests/cli/test_reading.py \
-	tests/embedding/test_host_transaction.py tests/embedding/test_telemetry.py \
+	tests/embedding/test_engine.py tests/embedding/test_host_transaction.py tests/embedding/test_telemetry.py \
 	tests/embedding/test_celery.py::test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly \
 	tests/files/test_policy_files.py tests/kit/test_for_users.py \
 	tests/rules/test_schedules.py tests/rules/test_values.py tests/store/test_recorder.py \
+	tests/steps/test_failures.py tests/steps/test_masking.py tests/values \
 	tests/web/test_api.py tests/web/test_pages.py tests/web/test_serving.py
 UV := $(BIN)/uv --quiet
 UV_LOWEST := $(UV) pip compile --python .venv-lowest --resolution lowest-direct pyproject.toml
