@@ -65,11 +65,18 @@ def due_row(execution: ExecutionState) -> DueRow | None:
     pending = execution.pending
     if pending is None:
         return None
+    hold = pending.hold or NOT_HELD
+    return DueRow(execution.position, execution.id, lane_of(execution), hold, to_micros(pending.due_at))
+
+
+def lane_of(execution: ExecutionState) -> str:
+    """The key of the lane of one that has something pending."""
+    pending = execution.pending
+    assert pending is not None
     if pending.kind is None:
         attempt = execution.attempts[-1]
         track = f"{attempt.flow_version}{'' if attempt.kind is AttemptKind.INITIAL else _OF_RERUN}"
         detail = pending.step or ""
     else:
         track, detail = pending.kind, _APART if execution.losses_in_a_row > 1 else ""
-    lane = _SEPARATOR.join((execution.flow, track, detail, execution.origin.share or ""))
-    return DueRow(execution.position, execution.id, lane, pending.hold or NOT_HELD, to_micros(pending.due_at))
+    return _SEPARATOR.join((execution.flow, track, detail, execution.origin.share or ""))

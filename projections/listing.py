@@ -41,7 +41,7 @@ class ListingRow(NamedTuple):
     error: str | None
     error_status: int | None
     # While running
-    line: str | None
+    limit_key: str | None
     kind: str | None
     worker: str | None
 

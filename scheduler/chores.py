@@ -1,6 +1,7 @@
 """A flow's upkeep, a bounded piece at a time. Each chore has a lane, so one cut short is taken up again."""
 
 from collections.abc import Callable
+from itertools import takewhile
 
 import orjson
 
@@ -12,38 +13,47 @@ from ..domain.times import from_micros, to_micros
 from ..domain.vocabulary import LIVE, Status
 from ..projections.due import Lane, lane_with
 from .batch import Batch
+from .changes import LaneRow
 from .projector import RETENTION, REVIEW, SCHEDULE
-from .store import LaneRow
 
 PIECE = 500
-"""Executions handled in one transaction. Higher stalls other writers for longer; lower syncs more often."""
+"""Executions handled in one commit. Higher stalls other writers for longer; lower syncs more often."""
 
 _RETRY_PURGE_MICROS = 60_000_000
 
 
 def do_chore(batch: Batch, row: LaneRow) -> bool:
     """Does one piece, and says whether another is due at once."""
-    next_row = CHORES[lane_with(row.key).track](batch, batch.flow(row.flow), row._replace(turn=batch.position))
-    batch.transaction.lanes.set([next_row] if next_row else [], [] if next_row else [row.key])
-    return next_row is not None and next_row.look_at <= batch.micros
+    tables, batch.is_divisible = batch.tables, False
+    if row.key in (*tables.lanes_removed, *(each.key for each in tables.lanes_set)):
+        return True  # Another command of this commit has done this piece.
+    next_row = CHORES[lane_with(row.key).track](batch, batch.flow(row.flow), row)
+    tables.lanes_set.append(next_row) if next_row else tables.lanes_removed.append(row.key)
+    return next_row is not None and next_row.wake_at <= batch.micros
 
 
 def review_piece(batch: Batch, flow: str) -> bool:
     """For the caller of an edit, who waits until it has reached every pending rerun."""
-    batch.projector.write_due()
-    row = batch.transaction.lanes.find(Lane(flow, REVIEW).key)
+    row = batch.store.find_lane(Lane(flow, REVIEW).key)
     return row is not None and do_chore(batch, row)
 
 
 def _review(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | None:
     """Calls off what an edit or a deletion no longer allows."""
-    batch.projector.write_listing()
+    # An edit resets the cursor. Reading it after the flow makes a later edit conflict with this piece.
+    cursor = (batch.store.find_lane(row.key) or row).cursor
     statuses = (Status.SCHEDULED, Status.QUEUED) if flow.deleted else (Status.SCHEDULED,)
-    found = batch.transaction.listing.oldest(flow.id, statuses, row.cursor, PIECE)
-    batch.preload(id for _, id in found)
-    for _, id in found:
+    found = batch.store.oldest(flow.id, statuses, cursor, PIECE)
+    done = _loadable(batch, found)
+    for _, id in done:
         settle(batch, batch.execution(id), flow)
-    return row._replace(look_at=batch.micros, cursor=found[-1][0]) if len(found) == PIECE else None
+    return row._replace(wake_at=batch.micros, cursor=done[-1][0]) if done != found or len(found) == PIECE else None
+
+
+def _loadable(batch: Batch, found: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """As many from the front as one commit should load, and at least one."""
+    loaded = set(batch.preload_some([id for _, id in found]))
+    return found[:1] + list(takewhile(lambda each: each[1] in loaded, found[1:]))
 
 
 def _fire_schedule(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | None:
@@ -58,26 +68,28 @@ def _fire_schedule(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | Non
         if not batch.find_execution(id):
             batch.record(ExecutionState(id), started_event(flow, None), orjson.dumps({"scheduled_at": tick}))
     following = schedule.tick_after(batch.now, flow.schedule_since)
-    return row._replace(look_at=to_micros(following)) if following else None
+    return row._replace(wake_at=to_micros(following)) if following else None
 
 
 def _apply_retention(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | None:
     retention = flow.policy.retention
     if retention is None:
         return None
-    batch.projector.write_listing()
-    found = batch.transaction.listing.longest_at_rest(flow.id, PIECE)
-    cutoff, position = to_micros(batch.now - retention), batch.position
-    expired = [id for rested_at, id in found if rested_at <= cutoff]
-    batch.preload(expired)
-    for id in expired:
+    found = batch.store.longest_at_rest(flow.id, PIECE)
+    cutoff, recorded = to_micros(batch.now - retention), len(batch.records)
+    expired = _loadable(batch, [(rested_at, id) for rested_at, id in found if rested_at <= cutoff])
+    for _, id in expired:
         execution = batch.execution(id)
         # A purge would call off an error handler that still has work to do.
-        if not any(holder.status in LIVE for holder in requests.copy_holders(batch, execution)):
+        is_at_rest = not any(holder.status in LIVE for holder in requests.copy_holders(batch, execution))
+        if is_at_rest and to_micros(execution.changed_at) <= cutoff:  # It may have been rerun since the list was read.
             requests.purge(batch, execution)
     if expired:
-        return row._replace(look_at=batch.micros + (0 if batch.position > position else _RETRY_PURGE_MICROS))
-    return row._replace(look_at=to_micros(from_micros(found[0][0]) + retention)) if found else None
+        return row._replace(wake_at=batch.micros + (0 if len(batch.records) > recorded else _RETRY_PURGE_MICROS))
+    if found:
+        return row._replace(wake_at=to_micros(from_micros(found[0][0]) + retention))
+    # The lane stays, since one may be coming to rest at this moment, and its wake-up would go with the lane.
+    return row._replace(wake_at=max(to_micros(batch.now + retention), batch.micros + _RETRY_PURGE_MICROS))
 
 
 CHORES: dict[str, Callable[[Batch, FlowState, LaneRow], LaneRow | None]] = {

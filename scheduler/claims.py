@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import islice, takewhile, zip_longest
+from typing import TypeVar
 
 from ..domain import attempts
 from ..domain.admission import Hold, find_hold, is_guarded
@@ -16,11 +17,13 @@ from ..projections.due import DueRow, lane_with
 from .assignments import Assignment
 from .batch import Batch
 from .blocked_steps import Hung
+from .changes import LIMITS, LaneRow
 from .chores import CHORES, PIECE, do_chore
 from .codebook import steps_ahead
-from .holds import DueLane, Holds
+from .holds import DueLane, Holds, is_in_lane, load_due
 from .presence import someone_holds
-from .store import LaneRow
+
+T = TypeVar("T")
 
 LANES_PER_LOOK = 128
 """Higher shares a tick among more flows, and reads more rows that it has no room for."""
@@ -39,6 +42,7 @@ class Claimant:
     hung: Hung = field(default_factory=Hung)
     free_threads: float = math.inf
     thread_share: Callable[[str, list[StepSpec]], float] = lambda flow, steps: 0.0
+    new_actor: Callable[[], str] | None = None  # Where each claim has a lease, and so a name, of its own.
 
 
 @dataclass
@@ -52,20 +56,25 @@ class Claims:
     more: bool = False  # Another look now would find more to do.
 
 
-def claim_due(batch: Batch, claimant: Claimant, lanes_were_empty: bool = False) -> Claims:
-    """With `lanes_were_empty`, the caller knows that only this batch can have made anything due."""
-    lanes, projector = batch.transaction.lanes, batch.projector
-    newly_due = projector.newly_due()[: max(claimant.room, 0)]
+def claim_due(batch: Batch, claimant: Claimant, read_lanes: bool = True) -> Claims:
+    """Without `read_lanes`, the caller has just seen that no other work is waiting."""
+    rows = batch.store.due_lanes(batch.micros, LANES_PER_LOOK, claimant.skip_lanes) if read_lanes else []
     # A first rerun keeps the place that its attempt had. Anything else must not pass work that is waiting.
-    if not lanes_were_empty and any(len(each.attempts) != 1 for each in newly_due):
-        lanes_were_empty = not lanes.due(batch.micros, 1, claimant.skip_lanes)
-    claims = _claim_at_once(batch, claimant, [e for e in newly_due if lanes_were_empty or len(e.attempts) == 1])
-    projector.write_due()
-    projector.unseen_work = False
-    if lanes_were_empty and not projector.added_work:
-        return claims
-    rows = lanes.due(batch.micros, LANES_PER_LOOK, claimant.skip_lanes)
-    return _Look(batch, claimant, claims).over(rows) if rows else claims
+    newly_due = [each for each in batch.projector.newly_due(batch.now) if not rows or len(each.attempts) == 1]
+    claims = _claim_at_once(batch, claimant, newly_due[: max(claimant.room, 0)])
+    if rows:
+        _Look(batch, claimant, claims).over(rows)
+    elif read_lanes:
+        batch.evict_unclaimed()  # Other workers have taken them.
+
+    def confirm() -> None:
+        claims.more |= batch.made_work_due or bool(batch.withdrawn)
+        if batch.withdrawn:
+            withdrawn = set(map(ExecutionState.id_in, batch.withdrawn))
+            claims.assignments = [each for each in claims.assignments if each.execution_id not in withdrawn]
+
+    batch.after_commit(confirm)
+    return claims
 
 
 def _claim_at_once(batch: Batch, claimant: Claimant, executions: list[ExecutionState]) -> Claims:
@@ -83,14 +92,17 @@ def _claim_at_once(batch: Batch, claimant: Claimant, executions: list[ExecutionS
         if share is None or (share and claims.threads_taken >= claimant.free_threads):
             continue
         ordinary = not execution.losses_in_a_row and execution.id not in claimant.skip_ids
-        if ordinary and (assignment := _assign(batch, execution, flow)):
+        if ordinary and (assignment := _assign(batch, claimant, execution, flow)):
             claims.assignments.append(assignment)
             claims.threads_taken += share
     return claims
 
 
-def _assign(batch: Batch, execution: ExecutionState, flow: FlowState) -> Assignment | None:
+def _assign(batch: Batch, claimant: Claimant, execution: ExecutionState, flow: FlowState) -> Assignment | None:
     """None if it was called off after all, or has no step to run yet."""
+    if claimant.new_actor:
+        batch.by = claimant.new_actor()
+    batch.used.append(execution.stream)
     if attempts.is_ready(batch, execution, flow):
         return Assignment.of(execution, flow, attempts.claim(batch, execution, flow))
     return None
@@ -98,31 +110,27 @@ def _assign(batch: Batch, execution: ExecutionState, flow: FlowState) -> Assignm
 
 class _Look:
     def __init__(self, batch: Batch, claimant: Claimant, so_far: Claims) -> None:
-        self._batch, self._claimant, self._lanes = batch, claimant, batch.transaction.lanes
+        self._batch, self._claimant = batch, claimant
         self._claims, self._room = so_far, claimant.room - len(so_far.assignments)
         self._may_run_apart = claimant.may_run_apart
         self._holds = Holds(batch, claimant.hung)
-        self._moved: list[LaneRow] = []
-        self._emptied: list[str] = []
 
-    def over(self, rows: list[LaneRow]) -> Claims:
-        batch, start, room, open_lanes = self._batch, self._batch.position, self._room, []
+    def over(self, rows: list[LaneRow]) -> None:
+        batch, claims, start, room, open_lanes = self._batch, self._claims, len(self._batch.records), self._room, []
         batch.preload_flows(row.flow for row in rows)
         for row in rows:
-            if batch.position - start >= PIECE:
+            if len(batch.records) - start >= PIECE:
                 break
             if lane_with(row.key).track in CHORES:
-                self._claims.more |= do_chore(batch, row)
+                claims.more |= do_chore(batch, row)
             elif open_lane := self._judge(row):
                 open_lanes.append(open_lane)
         with_room = [each for each in open_lanes if self._has_room(each)]
-        self._claims.no_room = len(with_room) < len(open_lanes)
+        claims.no_room = len(with_room) < len(open_lanes)
         self._serve(with_room)
-        self._lanes.set(self._moved, self._emptied)
-        upkeep = batch.position - start > room - self._room
-        moved = bool(self._moved or self._emptied or self._claims.foreign_lanes or not open_lanes)
-        self._claims.more |= upkeep or (moved and len(rows) == LANES_PER_LOOK)
-        return self._claims
+        upkeep = len(batch.records) - start > room - self._room
+        moved = batch.tables.lanes_held or batch.tables.lanes_requeued or claims.foreign_lanes or not open_lanes
+        claims.more |= upkeep or (bool(moved) and len(rows) >= LANES_PER_LOOK)
 
     def _has_room(self, due: DueLane) -> bool:
         return self._room > 0 and (not due.thread_share or self._claims.threads_taken < self._claimant.free_threads)
@@ -147,10 +155,9 @@ class _Look:
             self._claims.foreign_lanes.append(row.key)
         return None
 
-    def _hold(self, due: DueLane, hold: Hold, served: Collection[str] = ()) -> bool:
+    def _hold(self, due: DueLane, hold: Hold) -> bool:
         """Says whether some of the lane's rows are left for a later look."""
-        row, unfinished = self._holds.record(due, hold, served)
-        self._moved.append(row)
+        unfinished = self._holds.record(due, hold)
         self._claims.more |= unfinished
         if hold.reason is Reason.STEPS_HUNG and not unfinished:
             self._defer(due)
@@ -161,53 +168,67 @@ class _Look:
         self._claims.deferred = True
 
     def _serve(self, open_lanes: list[DueLane]) -> None:
-        if not open_lanes:
-            return
-        batch = self._batch
-        self._fetch_candidates([each for each in open_lanes if not each.candidates])
-        chosen: list[tuple[DueLane, DueRow]] = []
-        for open_lane, row in self._in_turn(open_lanes):
+        batch, queues = self._batch, self._queues(open_lanes)
+        asked = self._reserve(queues)
+        chosen: dict[DueRow, DueLane] = {}
+        for open_lane, row in _in_turn(_in_turn(map(self._candidates, own)) for own in queues):
             if len(chosen) == self._room:
                 break
             if row.id in self._claimant.skip_ids:
                 self._claims.skipped_ids.add(row.id)
             elif self._has_room(open_lane):
-                chosen.append((open_lane, row))
+                chosen[row] = open_lane
                 self._claims.threads_taken += open_lane.thread_share
-        batch.preload(row.id for _, row in chosen)
-        served = {row.id for open_lane, row in chosen if self._offer(open_lane, row)}
-        for open_lane in open_lanes:
+        loaded = load_due(batch, list(chosen))
+        served = {row.id for row in loaded if self._offer(chosen[row], row)}
+        for open_lane in asked:
             self._requeue(open_lane, served)
+        self._claims.more |= self._room > 0 and (len(asked) < len(open_lanes) or len(loaded) < len(chosen))
 
-    def _fetch_candidates(self, open_lanes: list[DueLane]) -> None:
-        if not open_lanes:
-            return
-        # Twice an even share lets busy lanes use what quiet ones leave.
-        share = min(self._room, -(-2 * self._room // len(open_lanes)))
-        limit = max(min(share, self._most_from(each)) for each in open_lanes) + len(self._claimant.skip_ids) + 1
-        by_lane = defaultdict(list)
-        for row in self._lanes.heads([each.row.key for each in open_lanes], limit):
-            by_lane[row.lane].append(row)
+    def _queues(self, open_lanes: list[DueLane]) -> list[list[list[DueLane]]]:
+        """Each flow's queues, as many as there is room for. Lanes that share a limit make one queue."""
+        queues: dict[str, list[DueLane]] = defaultdict(list)
         for each in open_lanes:
-            each.candidates = by_lane[each.row.key]
-            each.complete = len(each.candidates) < limit
+            queues[each.line if each.flow.policy.concurrency.limited else each.row.key].append(each)
+        by_flow: dict[str, list[list[DueLane]]] = defaultdict(list)
+        for queue in queues.values():
+            by_flow[queue[0].flow.id].append(queue)
+        chosen: dict[str, list[list[DueLane]]] = defaultdict(list)
+        for queue in islice(_in_turn(by_flow.values()), max(self._room, 0)):
+            chosen[queue[0].flow.id].append(queue)
+        return list(chosen.values())
+
+    def _reserve(self, queues: list[list[list[DueLane]]]) -> list[DueLane]:
+        """Twice an even share lets busy lanes use what quiet ones leave."""
+        asked: dict[str, DueLane] = {}
+        for own in queues:
+            share = min(self._room, -(-2 * self._room // (len(queues) * len(own))))
+            for each in (each for queue in own for each in queue):
+                asked[each.row.key] = each
+                if not each.candidates:
+                    each.asked_for = min(share, self._most_from(each)) + len(self._claimant.skip_ids)
+        if counts := {key: each.asked_for for key, each in asked.items() if each.asked_for}:
+            store, now = self._batch.store, self._batch.micros
+            for row in store.reserve(counts, now):
+                asked[row.lane].candidates.append(row)
+            if in_order := [key for key in counts if asked[key].flow.policy.concurrency.limited]:
+                for row in store.first_rows(in_order, max(counts[key] for key in in_order)):
+                    if row.due_at <= now:
+                        asked[row.lane].first_rows.append(row)
+        return list(asked.values())
 
     def _most_from(self, due: DueLane) -> int:
         free = self._claimant.free_threads - self._claims.threads_taken
         by_threads = math.ceil(min(free / due.thread_share, self._room)) if due.thread_share else self._room
         return min(by_threads, due.most_at_once)
 
-    def _in_turn(self, open_lanes: list[DueLane]) -> Iterator[tuple[DueLane, DueRow]]:
-        """One from each lane in turn; lanes that share a limit make one queue, oldest first."""
-        queues: dict[str, list[tuple[DueLane, DueRow]]] = defaultdict(list)
-        for each in open_lanes:
-            limits = each.flow.policy.concurrency
-            name = each.line if limits.limited else each.row.key
-            due = [(each, row) for row in each.candidates if row.due_at <= self._batch.micros]
-            queues[name] += due[: each.most_at_once + len(self._claimant.skip_ids)]
-            if limits.limited:
-                queues[name].sort(key=lambda candidate: candidate[1].position)
-        return (candidate for one_each in zip_longest(*queues.values()) for candidate in one_each if candidate)
+    def _candidates(self, queue: list[DueLane]) -> list[tuple[DueLane, DueRow]]:
+        if not queue[0].flow.policy.concurrency.limited:
+            return [(each, row) for each in queue for row in each.candidates]
+        # Under a limit the oldest goes first, so none may pass a row that another worker has reserved.
+        firsts = [(each, row) for each in queue for row in (each.first_rows[: each.asked_for] or each.candidates)]
+        firsts.sort(key=lambda first: first[1].position)
+        return list(takewhile(lambda first: first[1] in first[0].candidates, firsts))
 
     def _offer(self, open_lane: DueLane, row: DueRow) -> bool:
         """Says whether the row was dealt with."""
@@ -217,25 +238,32 @@ class _Look:
         if open_lane.guarded and self._holds.on(open_lane):
             return False
         execution = batch.execution(row.id)
-        if assignment := _assign(batch, execution, flow):
+        if is_in_lane(execution, row.lane) and (assignment := _assign(batch, self._claimant, execution, flow)):
             self._claims.assignments.append(assignment)
             self._room -= 1
             self._may_run_apart &= not runs_apart
-            self._holds.count_in(execution)
         else:
             self._claims.more = True
+        if open_lane.guarded:
+            self._holds.count_in(open_lane, execution)
         return True
 
     def _requeue(self, open_lane: DueLane, served: set[str]) -> None:
-        """A lane that was served goes to the back; one that found no room keeps its place."""
-        now, row = self._batch.micros, open_lane.row
-        left = [each.due_at for each in open_lane.candidates if each.id not in served]
-        was_served = len(left) < len(open_lane.candidates)
-        if not left and open_lane.complete:
-            self._emptied.append(row.key)
-        elif open_lane.guarded and (hold := self._holds.on(open_lane)):
-            self._hold(open_lane, hold, served)  # This look's own claims took the last place.
-        elif was_served or min(left) > now:
-            look_at = max(min(left, default=now), now)
-            self._moved.append(row._replace(look_at=look_at, turn=self._batch.position, line=""))
-            self._claims.more |= look_at == now and self._has_room(open_lane)
+        """A lane that was served, or had nothing to give, goes to the back; one that found no room keeps its place."""
+        tables, candidates = self._batch.tables, open_lane.candidates
+        left = [each.position for each in candidates if each.id not in served]
+        tables.released += left
+        may_have_more = bool(left) or len(candidates) >= open_lane.asked_for
+        # This look's own claims may have taken the last place. Where others keep freeing places, a hold would
+        # conflict again, and take the claims with it.
+        hold = open_lane.guarded and may_have_more and self._holds.on(open_lane)
+        if hold and LIMITS not in self._batch.conflicts:
+            self._hold(open_lane, hold)
+        elif len(left) < len(candidates) or not candidates:
+            tables.lanes_requeued.append((open_lane.row.key, self._batch.micros))
+            self._claims.more |= may_have_more and (bool(hold) or self._has_room(open_lane))
+
+
+def _in_turn(groups: Iterable[Iterable[T]]) -> Iterator[T]:
+    """One from each, and then again."""
+    return (each for one_each in zip_longest(*groups) for each in one_each if each is not None)

@@ -8,9 +8,9 @@ import orjson
 from ..domain.definition import Definition, StepSpec
 from ..domain.errors import NotAllowed
 from ..domain.values import encode, same_json
+from .changes import Holding
 from .flows import Flow, StepCode
 from .inputs import InputTypes, encode_for_unknown_types
-from .store import Holding
 
 STEP_TYPES = ""
 """Step types serve every flow, so they are held under a name that no flow can have."""

@@ -6,23 +6,29 @@ forgot, runs out however busy and healthy the rest of that executor is.
 
 import secrets
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from ..domain import attempts
-from ..domain.outcomes import Outcome, Report
+from ..domain.errors import StoreUnavailable
+from ..domain.outcomes import Outcome
 from ..domain.times import EPOCH, to_micros
 from .assignments import Assignment
 from .batch import Batch
+from .changes import Holding, WorkerRow
 from .claims import LANES_PER_LOOK, Claimant, Claims, claim_due
+from .classify import timeout_failure
 from .inbox import absorb_inbox
 from .presence import Presence
-from .store import WorkerRow
+from .reports import ReportOutcome
 from .sweeper import Sweeper
+from .writer import Writer
 
-_SWEEP_SECONDS = 0.25
-_SPARE_LOOKS = 8  # Looks that only did chores or recorded holds; it bounds the time under the lock.
+_SWEEP_SECONDS = 0.5
+_SPARE_LOOKS = 8  # Looks that only did maintenance or recorded holds; it bounds the time of one call.
 
 
 class Ticket(NamedTuple):
@@ -40,96 +46,155 @@ class Ticket(NamedTuple):
 class Held(NamedTuple):
     ticket: Ticket
     assignment: Assignment
+    since: datetime
 
     @classmethod
-    def of(cls, assignment: Assignment, worker: str, lease: timedelta) -> "Held":
+    def of(cls, assignment: Assignment, worker: str, lease: timedelta, now: datetime) -> "Held":
         move = assignment.move
         claim = assignment.execution_id, assignment.claim, worker, lease
-        return cls(Ticket(*claim, move.step.name, move.visit, move.item), assignment)
+        return cls(Ticket(*claim, move.step.name, move.visit, move.item), assignment, now)
 
 
-class Upkeep:
-    """What a worker's tick does besides claiming, for a ledger that may have no such worker."""
+class Executor(NamedTuple):
+    """Whose claims they are. Its `entry` in the roster tells workers what it runs, so they do not hold that work."""
 
-    def __init__(self, presence: Presence) -> None:
-        self.presence, self._sweeper = presence, Sweeper(presence)
+    name: str
+    lease: timedelta
+    entry: str | None = None
+    holdings: Callable[[Batch], list[Holding]] = lambda batch: []
+
+
+class ExternalClaims:
+    """One process's. It also does what a worker's tick does besides claiming, since there may be no worker."""
+
+    def __init__(self, writer: Writer, presence: Presence) -> None:
+        self._writer, self._presence, self._sweeper = writer, presence, Sweeper(presence)
         self._swept_at = 0.0, 0.0
-        presence.enter()  # Its heartbeat tells the sweeper a lost engine from an outage of the database.
+        self._announced_at: dict[str, tuple[float, float]] = {}
 
-    def __call__(self, batch: Batch) -> None:
-        times = time.monotonic(), batch.now.timestamp()
-        if any(abs(now - then) >= _SWEEP_SECONDS for now, then in zip(times, self._swept_at, strict=True)):
-            self._swept_at = times
-            batch.projector.write_listing()
-            # What this process's own worker holds is for that worker to judge.
-            self._sweeper.sweep(batch, {each.id for each in batch.transaction.listing.running()})
-        absorb_inbox(batch)
+    def claim(self, executor: Executor, claimant: Claimant) -> list[Held]:
+        held: list[Held] = []
+        wanted, absorbs = claimant.room, False
+        for _ in range(_SPARE_LOOKS):
+            try:
+                claims, new = self._writer.submit(partial(self._claim, executor, claimant, absorbs), executor.name)
+            except StoreUnavailable:
+                if held:
+                    break
+                raise
+            held += new
+            claimant = _after(claimant, claims)
+            if len(held) >= wanted:
+                break
+            absorbs = not claims.more and self._writer.store.in_inbox()
+            if not (claims.more or absorbs):
+                break
+        return held
 
+    def count_claimable(self, claimant: Claimant) -> tuple[int, Claimant]:
+        """How many attempts it could claim, up to its room. It claims none, but does maintenance and records holds."""
+        store, most, onlooker = self._writer.store, claimant.room, replace(claimant, room=0)
+        executor = Executor(self._presence.id, self._presence.lease)
+        for _ in range(_SPARE_LOOKS):
+            claims, _ = self._writer.submit(partial(self._claim, executor, onlooker, store.in_inbox()), executor.name)
+            onlooker = _after(onlooker, claims)
+            if not claims.more:
+                break
+        now = to_micros(store.now())
+        keys = [row.key for row in store.due_lanes(now, LANES_PER_LOOK, onlooker.skip_lanes)]
+        due = sum(row.due_at <= now for row in store.first_rows(keys, most)) if keys else 0
+        # A lane whose rows are gone stays due, and hides others, until someone with room has looked at it.
+        return min(max(due, bool(keys)), most), onlooker
 
-def claim(batch: Batch, claimant: Claimant, name: str, lease: timedelta) -> list[Held]:
-    held: list[Held] = []
-    claimant, wanted = replace(claimant, room=1), claimant.room
-    for _ in range(wanted + _SPARE_LOOKS):
-        batch.by = worker = f"{name}/{secrets.token_hex(6)}"
-        claims = _look(batch, claimant)
+    def report(
+        self, ticket: Ticket, outcome: Outcome | None, can_run: Callable[[Assignment], bool] | None = None
+    ) -> Held | None:
+        """Returns the claim's next move; None once the claim is over. Without an outcome it is handed back."""
+        return self._writer.submit(partial(_report, ticket, outcome, can_run), ticket.worker)
+
+    def renew(self, executor: Executor, deadlines: Sequence[tuple[Ticket, datetime | None]]) -> list[bool]:
+        """Says of each claim whether it still stands. One that is past its move's deadline has timed out."""
+
+        def command(batch: Batch) -> list[bool]:
+            self._announce(batch, executor)
+            batch.preload(ticket.execution_id for ticket, _ in deadlines)
+            return [not _times_out(batch, ticket, deadline) and _renew(batch, ticket) for ticket, deadline in deadlines]
+
+        return self._writer.submit(command, executor.name)
+
+    def _claim(self, executor: Executor, claimant: Claimant, absorbs: bool, batch: Batch) -> tuple[Claims, list[Held]]:
+        self._announce(batch, executor)
+        if _has_passed(_SWEEP_SECONDS, self._swept_at, batch):
+            self._presence.enter()  # Its heartbeat tells the sweeper a lost engine from an outage of the database.
+            self._sweeper.sweep(batch, held_here=None)
+            batch.after_commit(partial(setattr, self, "_swept_at", _times(batch)))
+            absorbs = absorbs or batch.store.in_inbox()
+        if absorbs:
+            absorb_inbox(batch)
+        claims = claim_due(batch, replace(claimant, new_actor=lambda: f"{executor.name}/{secrets.token_hex(6)}"))
+        held = []
         for assignment in claims.assignments:
-            keep_lease(batch, worker, lease)
-            held.append(Held.of(assignment, worker, lease))
-            claimant.may_run_apart &= not assignment.runs_apart
-        if len(held) == wanted or not (claims.assignments or claims.more):
-            break
-    return held
+            worker = batch.execution(assignment.execution_id).attempts[-1].worker
+            _keep_lease(batch, worker, executor.lease)
+            held.append(Held.of(assignment, worker, executor.lease, batch.now))
+        return claims, held
+
+    def _announce(self, batch: Batch, executor: Executor) -> None:
+        entry, interval = executor.entry, min(executor.lease.total_seconds() / 10, _SWEEP_SECONDS)
+        if entry and _has_passed(interval, self._announced_at.get(entry, (0, 0)), batch):
+            _keep_lease(batch, entry, executor.lease, "engine", executor.holdings(batch))
+            batch.after_commit(partial(self._announced_at.__setitem__, entry, _times(batch)))
 
 
-def count_claimable(batch: Batch, claimant: Claimant) -> int:
-    """How many attempts it could claim, up to its room. It claims none, but does chores and records holds."""
-    most, onlooker = claimant.room, replace(claimant, room=0)
-    for _ in range(_SPARE_LOOKS):
-        if not _look(batch, onlooker).more:
-            break
-    batch.projector.write_due()
-    claimant.skip_lanes, lanes = onlooker.skip_lanes, batch.transaction.lanes
-    keys = [row.key for row in lanes.due(batch.micros, LANES_PER_LOOK, claimant.skip_lanes)]
-    due = sum(row.due_at <= batch.micros for row in lanes.heads(keys, most))
-    # A lane whose rows are gone stays due, and hides others, until someone with room has looked at it.
-    return min(max(due, bool(keys)), most)
+def _times(batch: Batch) -> tuple[float, float]:
+    return time.monotonic(), batch.now.timestamp()
 
 
-def _look(batch: Batch, claimant: Claimant) -> Claims:
-    """The claimant remembers which lanes it has no code for, so that they cannot hide the others."""
-    claims = claim_due(batch, claimant)
-    claimant.skip_lanes = {*claimant.skip_lanes, *claims.foreign_lanes}
-    return claims
+def _has_passed(seconds: float, since: tuple[float, float], batch: Batch) -> bool:
+    """By real time, or by the ledger's clock."""
+    return any(abs(now - then) >= seconds for now, then in zip(_times(batch), since, strict=True))
 
 
-def report(batch: Batch, ticket: Ticket, outcome: Outcome) -> Held | None:
-    """Returns the claim's next move; None once the claim is over."""
-    execution = batch.execution(ticket.execution_id)
-    flow, batch.by = batch.flow(execution.flow), ticket.worker
-    move = attempts.report(
-        batch, execution, flow, Report(ticket.claim, ticket.step, ticket.visit, ticket.item, outcome)
+def _after(claimant: Claimant, claims: Claims) -> Claimant:
+    """It remembers which lanes it has no code for, so that they cannot hide the others."""
+    return replace(
+        claimant,
+        room=claimant.room - len(claims.assignments),
+        skip_lanes={*claimant.skip_lanes, *claims.foreign_lanes},
+        may_run_apart=claimant.may_run_apart and not any(each.runs_apart for each in claims.assignments),
     )
-    assignment = Assignment.of(execution, flow, move)
-    return Held.of(assignment, ticket.worker, ticket.lease) if renew(batch, ticket) and assignment else None
 
 
-def renew(batch: Batch, ticket: Ticket) -> bool:
+def _report(
+    ticket: Ticket, outcome: Outcome | None, can_run: Callable[[Assignment], bool] | None, batch: Batch
+) -> Held | None:
+    batch.by = ticket.worker
+    report = ReportOutcome(ticket.execution_id, ticket.claim, ticket.step, ticket.visit, ticket.item, outcome)
+    assignment = report(batch)
+    if assignment and can_run and not can_run(assignment):
+        assignment = replace(report, outcome=None)(batch)
+    return Held.of(assignment, ticket.worker, ticket.lease, batch.now) if _renew(batch, ticket) and assignment else None
+
+
+def _times_out(batch: Batch, ticket: Ticket, deadline: datetime | None) -> bool:
+    execution = batch.execution(ticket.execution_id)
+    if deadline is None or batch.now < deadline or execution.claim != ticket.claim:
+        return False
+    move = attempts.current_move(execution, batch.flow(execution.flow))
+    if (move.step.name, move.visit, move.item) != (ticket.step, ticket.visit, ticket.item) or not move.step.timeout:
+        return False
+    _report(ticket, timeout_failure(move.step.timeout), lambda _: False, batch)
+    return True
+
+
+def _renew(batch: Batch, ticket: Ticket) -> bool:
     """Says whether the claim still stands."""
     stands = batch.execution(ticket.execution_id).claim == ticket.claim
-    if stands:
-        keep_lease(batch, ticket.worker, ticket.lease)
-    else:
-        batch.transaction.roster.remove([ticket.worker])
+    _keep_lease(batch, ticket.worker, ticket.lease) if stands else batch.end_lease(ticket.worker)
     return stands
 
 
-def hand_back(batch: Batch, ticket: Ticket) -> None:
-    execution, batch.by = batch.execution(ticket.execution_id), ticket.worker
-    attempts.hand_back(batch, execution, batch.flow(execution.flow), ticket.claim)
-    batch.transaction.roster.remove([ticket.worker])
-
-
-def keep_lease(batch: Batch, worker: str, lease: timedelta, place: str = "") -> None:
-    """A row without a place is a claim's. No count of beats is kept here, and any new number is a sign of life."""
-    row = WorkerRow(worker, place, True, to_micros(batch.now + lease), to_micros(EPOCH + lease), secrets.randbits(62))
-    batch.transaction.roster.renew(row)
+def _keep_lease(batch: Batch, worker: str, lease: timedelta, place: str = "", holdings: Sequence[Holding] = ()) -> None:
+    """A claim's own lease has no place. Heartbeats are not counted here: any new number is a sign of life."""
+    row = WorkerRow(worker, place, True, to_micros(batch.now + lease), to_micros(EPOCH + lease), secrets.randbits(52))
+    batch.renew_lease(row, holdings)

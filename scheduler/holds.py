@@ -9,13 +9,12 @@ from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
 from ..domain.times import to_micros
 from ..domain.vocabulary import LIVE, AttemptKind, Reason, Status
-from ..projections.due import DueRow, Lane, due_row
+from ..projections.due import DueRow, Lane, due_row, lane_of
 from .batch import Batch
 from .blocked_steps import Hung
+from .changes import NEVER, HeldLane, LaneRow
 from .chores import PIECE
-from .store import LaneRow
-
-NEVER = 2**62
+from .guards import claims_guard, endings_guard
 
 
 @dataclass
@@ -24,8 +23,9 @@ class DueLane:
     lane: Lane
     flow: FlowState
     candidates: list[DueRow] = field(default_factory=list)
+    first_rows: list[DueRow] = field(default_factory=list)  # Whoever has reserved them. Read only under a limit.
     thread_share: float = 0.0  # Of each claim from it.
-    complete: bool = False  # The candidates are all the rows it has.
+    asked_for: int = 0  # How many rows were to be reserved.
 
     def __post_init__(self) -> None:
         self.guarded = is_guarded(self.flow)
@@ -35,13 +35,20 @@ class DueLane:
         return line_of(self.flow.id, self.flow.policy.concurrency.group, self.lane.share)
 
     @property
+    def whole_flow(self) -> str:
+        return line_of(self.flow.id, None, None)
+
+    @property
+    def is_rerun(self) -> bool:
+        return self.lane.resumes_rerun or self.lane.kind not in (None, AttemptKind.INITIAL)
+
+    @property
     def most_at_once(self) -> int:
         """A bound on what one look can start from the lane, so that no more than that is loaded."""
         lane, limits = self.lane, self.flow.policy.concurrency
         if lane.runs_apart or limits.sequential or (lane.kind is AttemptKind.AUTO and self.flow.breaker_open):
             return 1
-        is_rerun = lane.resumes_rerun or lane.kind not in (None, AttemptKind.INITIAL)
-        return min(limits.attempts or NEVER, (is_rerun and limits.reruns) or NEVER)
+        return min(limits.attempts or NEVER, (self.is_rerun and limits.reruns) or NEVER)
 
 
 class Holds:
@@ -54,8 +61,7 @@ class Holds:
     def on(self, due: DueLane) -> Hold | None:
         """What holds the lane, a sequential flow's order apart."""
         if due.guarded and self._running is None:
-            self._batch.projector.write_listing()
-            self._running = self._batch.transaction.listing.running()
+            self._running = running_now(self._batch)
         lane = due.lane
         hold = find_hold(self._batch, due.flow, lane.kind, lane.share, self._running or (), lane.resumes_rerun)
         return hold or (Hold(Reason.STEPS_HUNG) if self._hung.attempts and self._is_held_by_hung_steps(due) else None)
@@ -80,43 +86,84 @@ class Holds:
         batch, flow = self._batch, due.flow
         if not flow.policy.concurrency.sequential or due.lane.kind is None or flow.deleted:
             return None
-        batch.projector.write_listing()
-        first = batch.transaction.listing.oldest(flow.id, [Status.WAITING], 0, 1)
+        first = _oldest(batch, flow.id, [Status.WAITING])
         if not first and due.lane.kind is not AttemptKind.MANUAL:
             blocking = [*LIVE, Status.FAILED] if flow.policy.concurrency.failed_blocks else LIVE
-            first = batch.transaction.listing.oldest(flow.id, blocking, 0, 1)
-        for _, id in first:
-            ahead = batch.execution(id)
+            first = _oldest(batch, flow.id, blocking)
+        if ahead := first:
             row = due_row(ahead)
             if row is None or row.lane != due.row.key or row.due_at > batch.micros:
-                return Hold(Reason.SEQUENTIAL, behind=id, behind_status=ahead.status)
+                return Hold(Reason.SEQUENTIAL, behind=ahead.id, behind_status=ahead.status)
             due.candidates = [row]
         return None
 
-    def count_in(self, execution: ExecutionState) -> None:
+    def count_in(self, due: DueLane, execution: ExecutionState) -> None:
         """It was claimed in this look, and takes a place from now on."""
-        if self._running is not None:
-            line = line_of(execution.flow, execution.group, execution.origin.share)
-            kind = execution.attempts[-1].kind
-            self._running.append(Running(execution.id, execution.flow, line, kind, self._batch.by))
+        limits = due.flow.policy.concurrency
+        if limits.sequential:
+            self._batch.check_guards(claims_guard(due.whole_flow), endings_guard(due.whole_flow))
+        if limits.attempts is not None or (limits.reruns is not None and due.is_rerun):
+            self._batch.check_guards(claims_guard(due.line))
+        if self._running is not None and execution.claim:
+            self._running.append(running_as(execution))
 
-    def record(self, due: DueLane, hold: Hold, served: Collection[str] = ()) -> tuple[LaneRow, bool]:
-        """Notes the hold on a piece of the lane's due rows. Returns its new hint, and whether rows are left."""
-        batch, flow = self._batch, due.flow
+    def record(self, due: DueLane, hold: Hold) -> bool:
+        """Notes the hold on a piece of the lane's due rows, and lets the lane sleep. Says whether rows are left."""
+        batch, flow, key = self._batch, due.flow, due.row.key
         if hold.reason is Reason.STEPS_HUNG and not self._hung.is_lasting:
-            return due.row, False
-        unmarked = batch.transaction.lanes.not_held_by(due.row.key, hold.reason, PIECE)
-        overdue = [each.id for each in unmarked if each.due_at <= batch.micros]
-        batch.preload(overdue)
-        for id in overdue:
-            execution = batch.execution(id)
-            if id not in served and attempts.is_ready(batch, execution, flow):
+            return False
+        unmarked = batch.store.not_held_by(key, hold.reason, PIECE)
+        overdue = [each for each in unmarked if each.due_at <= batch.micros]
+        recorded, rows = len(batch.records), load_due(batch, overdue)
+        for row in rows:
+            execution = batch.execution(row.id)
+            if is_in_lane(execution, key) and attempts.is_ready(batch, execution, flow):
                 note_hold(batch, execution, flow, hold)
-        unfinished = len(overdue) == PIECE
-        times = [each.due_at for each in unmarked if each.due_at > batch.micros]
-        if hold.until:
-            times.append(to_micros(hold.until))
-        if unfinished or hold.reason in (Reason.CODE_MISSING, Reason.STEPS_HUNG):
-            times.append(batch.micros)  # Other workers must find the lane due.
-        line = due.line if hold.reason is Reason.PARALLEL_LIMIT else line_of(flow.id, None, None)
-        return due.row._replace(look_at=min(times, default=NEVER), turn=batch.position, line=line), unfinished
+        limit_key = due.line if hold.reason is Reason.PARALLEL_LIMIT else due.whole_flow
+        by_others = hold.reason in (Reason.PARALLEL_LIMIT, Reason.SEQUENTIAL, Reason.BREAKER_OPEN)
+        if by_others and len(batch.records) > recorded:
+            batch.check_guards(endings_guard(limit_key))
+        until = to_micros(hold.until) if hold.until else NEVER
+        if hold.reason in (Reason.CODE_MISSING, Reason.STEPS_HUNG):
+            until = batch.micros  # Other workers must find the lane due.
+        read_at = batch.begin_guarded_reads() if by_others else NEVER
+        if key not in (each.key for each in batch.tables.lanes_held):
+            batch.tables.lanes_held.append(
+                HeldLane(key, hold.reason, until, limit_key, endings_guard(limit_key), read_at)
+            )
+        return len(overdue) == PIECE or len(rows) < len(overdue)
+
+
+def running_as(execution: ExecutionState) -> Running:
+    attempt, line = execution.attempts[-1], line_of(execution.flow, execution.group, execution.origin.share)
+    return Running(execution.id, execution.flow, line, attempt.kind, attempt.worker)
+
+
+def running_now(batch: Batch) -> list[Running]:
+    """On any worker, once this unit of work is committed."""
+    batch.begin_guarded_reads()
+    changed = {each.id: each for each in batch.projector.changed}
+    others = [each for each in batch.store.running() if each.id not in changed]
+    return others + [running_as(each) for each in changed.values() if each.claim]
+
+
+def load_due(batch: Batch, rows: list[DueRow]) -> list[DueRow]:
+    """Those of them that one commit should load."""
+    for row in rows:
+        batch.evict_if(row.id, lambda cached, row=row: due_row(cached) != row)  # type: ignore[misc]
+    loaded = set(batch.preload_some([row.id for row in rows]))
+    return [row for row in rows if row.id in loaded]
+
+
+def is_in_lane(execution: ExecutionState, key: str) -> bool:
+    """It may have moved on since its row was read, in this commit or another."""
+    return execution.pending is not None and lane_of(execution) == key
+
+
+def _oldest(batch: Batch, flow: str, statuses: Collection[Status]) -> ExecutionState | None:
+    changed = sum(each.flow == flow for each in batch.projector.changed)
+    found = (batch.execution(id) for _, id in batch.store.oldest(flow, statuses, 0, changed + 1))
+    listed = next((each for each in found if each.status in statuses), None)
+    own = [each for each in batch.projector.changed if each.flow == flow and each.status in statuses]
+    # One that this commit starts has a negative position so far, and goes behind all that are listed.
+    return min(filter(None, [listed, *own]), key=lambda each: (each.position < 0, abs(each.position)), default=None)

@@ -1,8 +1,10 @@
 """Moves starts that hosts committed in their own transactions into the log."""
 
 import logging
+from collections.abc import Collection
+from functools import partial
 
-from ..domain.errors import Conflict
+from ..domain.errors import Conflict, NotAllowed
 from ..domain.execution import ExecutionState
 from ..domain.names import MAX_NAME_LENGTH
 from ..domain.requests import fresh_starts
@@ -13,20 +15,38 @@ from .chores import PIECE
 
 log = logging.getLogger("rerun_ledger")
 
+_TAKEN = "The id %r was taken while its start was uncommitted. It runs as %r."
+
+
+class InboxFirst(NotAllowed):
+    """The command concerns starts that are still in the inbox. Its caller moves them in, and submits it again."""
+
+
+def require_in_log(batch: Batch, ids: Collection[str]) -> None:
+    """Of those that the log does not have, none may be in the inbox."""
+    batch.preload(ids)
+    if (missing := [id for id in ids if not batch.find_execution(id)]) and batch.store.in_inbox(missing):
+        raise InboxFirst
+
 
 def absorb_inbox(batch: Batch) -> bool:
     """Says whether more may be waiting. These starts were acknowledged, so none is refused."""
-    rows, actor = batch.transaction.take_inbox(PIECE), batch.by
+    taken = batch.tables.inbox_removed  # By an earlier command of this unit of work.
+    rows, actor = batch.store.inbox(len(taken) + PIECE), batch.by
+    rows = [row for row in rows if row.id not in taken] if taken else rows
     batch.preload(row.id for row in rows)
     for row in rows:
+        batch.is_divisible = False
+        batch.tables.inbox_read.append((row.id, row.at))
+        batch.tables.inbox_removed.append(row.id)
         id, flow = row.id, batch.flow(row.flow)
         try:
             if not fresh_starts(row.flow, [(id, row.input)], batch.started_as):
                 continue
         except Conflict:
-            suffix = f"~{batch.position}"
+            suffix = f"~{row.at}"
             id = id[: MAX_NAME_LENGTH - len(suffix)] + suffix
-            log.error("The id %r was taken while its start was uncommitted. It runs as %r.", row.id, id)
+            batch.after_commit(partial(log.error, _TAKEN, row.id, id))
         execution, batch.by = ExecutionState(id), row.by
         labels = decode(row.labels.encode()) if row.labels else None
         batch.record(execution, started_event(flow, labels), row.input)

@@ -24,7 +24,7 @@ INTERRUPT_GRACE_SECONDS = 2.0
 HUNG_PATIENCE_SECONDS = 2.0
 """How long a drain waits for steps that were given up on, when only they keep due work from starting."""
 
-_BUSY_POLL_SECONDS = 0.02
+_FIRST_POLL_SECONDS, _BUSY_POLL_SECONDS = 0.005, 0.02
 _FAILURES_THAT_END_A_DRAIN = 4
 
 
@@ -59,6 +59,10 @@ class Loop:
     def is_idle(self) -> bool:
         """Whether a worker is waiting for something to do."""
         return bool(self._workers) and not self._runner.runs
+
+    def expect_work(self) -> None:
+        self._ticker.expects_work = True
+        self._alarm.set()
 
     def drain(self, worker: Worker) -> None:
         if calling_task() and self._workers:
@@ -97,7 +101,7 @@ class Loop:
 
     def _run(self) -> None:
         self._ticker.begin()
-        with self._store.listening(self._alarm.set):
+        with self._store.listening(self.expect_work):
             self._work()
         self._wind_down()
 
@@ -141,22 +145,29 @@ class Loop:
 
     def _sleep(self, eager: bool) -> None:
         """Until a step ends, work comes due, or a timeout or the sweep needs a tick."""
-        alarm, poll = self._alarm, self._store.poll_interval
-        until = min(self._ticker.sweep_at, time.monotonic() + self._runner.seconds_to_next_timeout())
-        # Whoever waited for the last commit goes first.
-        if alarm.wait(min(_BUSY_POLL_SECONDS if self._runner.runs or eager else 0.002, until - time.monotonic())):
+        alarm, ticker = self._alarm, self._ticker
+        until = min(ticker.sweep_at, time.monotonic() + self._runner.seconds_to_next_timeout())
+        if alarm.wait(
+            min(_BUSY_POLL_SECONDS if self._runner.runs or eager else _FIRST_POLL_SECONDS, until - time.monotonic())
+        ):
             return
         if eager and not self._runner.runs:
             return  # A drain is waiting for other workers' attempts.
-        first = True
+        position = None
         while (left := until - time.monotonic()) > 0:
-            wait = self._store.seconds_until_work(self._ticker.foreign_lanes)
-            if wait <= 0 and not first:
+            backlog = ticker.poll()
+            wait = ticker.seconds_until_work(backlog)
+            if wait <= 0:
                 return
-            # Work that the last tick could not take must not make the loop spin.
-            if alarm.wait(min(wait if wait > 0 else _BUSY_POLL_SECONDS, poll, left)):
+            if not backlog.will_wake:
+                # While the log moves, every commit would wake every idle worker. They poll until it stands still.
+                if backlog.position == position:
+                    ticker.ask_to_be_woken()
+                    continue
+                wait = min(wait, _FIRST_POLL_SECONDS if position is None else _BUSY_POLL_SECONDS)
+            position = backlog.position
+            if alarm.wait(min(wait, self._store.poll_interval, left)):
                 return
-            first = False
 
     def _wind_down(self) -> None:
         """Lets steps under way finish within the grace period, and hands their attempts back."""

@@ -1,4 +1,8 @@
-"""The aggregates that a writer keeps between transactions, so that most commands read nothing."""
+"""The aggregates that a writer keeps between commits, so that most commands read nothing.
+
+Any of them may be out of date. Each commit checks the versions of those that it used, and that the log still has
+the anchors: after a failover to a replica that lagged, the same version can be another event.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,58 +10,54 @@ from datetime import datetime
 
 from ..domain.aggregate import Aggregate
 from ..domain.execution import ExecutionState
-from .store import Head, Transaction
+from ..domain.flow import LedgerState
+from .changes import Head
 
-_MOST_TO_CATCH_UP = 20_000
-_MOST_KEPT = 20_000
-_MOST_NEXT_UP, _MOST_BYTES_NEXT_UP = 2048, 8192
+_MOST_KEPT, _MOST_ANCHORS = 20_000, 100
+_MOST_UNCLAIMED, _MOST_BYTES_UNCLAIMED, _MOST_EVENTS_UNCLAIMED = 2048, 8192, 50
 
 
 @dataclass
 class Memory:
-    """Flows, and executions that are running or about to."""
+    """Flows, and executions that are running or about to. None is a stream that did not exist."""
 
-    head: Head | None = None
     aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
-    next_up: set[str] = field(default_factory=set)  # The streams of those that are not running.
+    anchors: list[Head] = field(default_factory=list)  # The last commit, and the newest event of each read since.
+    unclaimed: set[str] = field(default_factory=set)
 
-    def catch_up(self, transaction: Transaction) -> None:
-        """Forgets whatever another process has written to."""
-        known, log = self.head, transaction.log
-        if known == log.head:
-            return
-        behind = log.head.position - known.position if known else 0
-        # Either read what was added or look through the streams held here, whichever has fewer events.
-        held = sum(each.version if each else 1 for each in self.aggregates.values()) if behind > 100 else behind
-        if known and behind > 0 and min(behind, held) <= _MOST_TO_CATCH_UP and len(self.aggregates) <= _MOST_KEPT:
-            for stream in log.streams_after(known.position, among=self.aggregates if held < behind else None):
-                self.aggregates.pop(stream, None)
-                self.next_up.discard(stream)
-        else:
-            self.forget()
-        self.head = log.head
-
-    def forget(self) -> None:
-        self.head = None
+    def clear(self) -> None:
         self.aggregates.clear()
-        self.next_up.clear()
+        self.anchors.clear()
+        self.unclaimed.clear()
 
-    def keep_or_drop(self, streams: Iterable[str], now: datetime) -> None:
+    def clear_if_full(self) -> None:
+        """Executions that other processes went on with are never seen to end."""
+        if len(self.aggregates) > _MOST_KEPT or len(self.anchors) > _MOST_ANCHORS:
+            self.clear()
+
+    def evict(self, streams: Iterable[str]) -> None:
         for stream in streams:
-            execution = self.aggregates.get(stream)
-            self.next_up.discard(stream)
-            if type(execution) is not ExecutionState:
+            self.aggregates.pop(stream, None)
+            self.unclaimed.discard(stream)
+
+    def keep_or_evict(self, streams: Iterable[str], now: datetime) -> None:
+        for stream in streams:
+            aggregate = self.aggregates.get(stream)
+            self.unclaimed.discard(stream)
+            if aggregate is None and stream != LedgerState.prefix:
                 self.aggregates.pop(stream, None)
-            elif not execution.claim:
-                if len(self.next_up) < _MOST_NEXT_UP and _is_small_and_due(execution, now):
-                    self.next_up.add(stream)
+            elif type(aggregate) is ExecutionState and not aggregate.claim:
+                if len(self.unclaimed) < _MOST_UNCLAIMED and _is_small_and_due(aggregate, now):
+                    self.unclaimed.add(stream)
                 else:
                     del self.aggregates[stream]
 
 
 def _is_small_and_due(execution: ExecutionState, now: datetime) -> bool:
     pending, progress = execution.pending, execution.progress
-    if pending is None or pending.hold or pending.due_at > now or progress.loops or execution.version > 50:
+    if pending is None or pending.hold or pending.due_at > now or progress.loops:
+        return False
+    if execution.version > _MOST_EVENTS_UNCLAIMED:
         return False
     outputs = sum(len(result.output or b"") for result in progress.results.values())
-    return len(execution.input or b"") + outputs < _MOST_BYTES_NEXT_UP
+    return len(execution.input or b"") + outputs < _MOST_BYTES_UNCLAIMED

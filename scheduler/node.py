@@ -12,6 +12,7 @@ from .blocked_steps import BlockedSteps
 from .clock import Clock, ManualClock
 from .codebook import Codebook
 from .commit_log import CommitLog
+from .desk import ExternalClaims
 from .hooks import Hooks
 from .loop import Loop
 from .presence import Presence
@@ -38,10 +39,11 @@ class Node:
         self._alarm, self._listeners = threading.Event(), listeners
         self._commit_log = CommitLog()
         self.writer = Writer(store, self._committed)
-        self.presence = Presence(self.writer, codebook, lease)
+        self.presence = Presence(self.writer, codebook, lease, isinstance(clock, ManualClock))
         self.runner = Runner(codebook, hooks, store.ledger_id, clock, self._wake, BlockedSteps())
         self.ticker = Ticker(self.writer, self.presence, self.runner, codebook)
         self.loop = Loop(store, self.ticker, self.runner, self._alarm)
+        self.external_claims = ExternalClaims(self.writer, self.presence)
         self._watchers: dict[threading.Event, str] = {}
         if isinstance(clock, ManualClock):
             clock.watch(self)
@@ -85,8 +87,8 @@ class Node:
             self._alarm.set()
 
     def _committed(self, batch: Batch) -> None:
-        if batch.projector.unseen_work:
-            self._wake()
+        if batch.made_work_due:
+            self.loop.expect_work()
         if self._watchers:
             ended = {recorded.originator_id for recorded in batch.records if type(recorded.event) in e.ENDINGS}
             for signal, stream in list(self._watchers.items()):

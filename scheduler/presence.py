@@ -7,8 +7,9 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
+from itertools import count
 
 import orjson
 
@@ -18,12 +19,14 @@ from ..domain.errors import InvalidArgument, LedgerError
 from ..domain.times import EPOCH, seconds_or_duration, to_micros
 from .assignments import Term
 from .batch import Batch
+from .changes import Holding, WorkerRow
 from .codebook import STEP_TYPES, Codebook, Registration, covers, holding
 from .flows import StepCode
-from .store import WorkerRow
 from .writer import Writer
 
 log = logging.getLogger("rerun_ledger")
+
+_STEP_BACK_SECONDS = 2.0
 
 
 def checked_lease(lease: float | timedelta | str) -> timedelta:
@@ -34,13 +37,15 @@ def checked_lease(lease: float | timedelta | str) -> timedelta:
 
 
 class Presence:
-    def __init__(self, writer: Writer, codebook: Codebook, lease: timedelta) -> None:
+    def __init__(self, writer: Writer, codebook: Codebook, lease: timedelta, clock_is_manual: bool) -> None:
         self.id = f"worker:{secrets.token_hex(4)}"
         self.working = False
         self.lease = lease
         self._writer, self._codebook = writer, codebook
         self.term = Term()
-        self._beats = 0
+        self._clock_is_manual = clock_is_manual
+        self._clock_offset: float | None = None  # From the monotonic clock.
+        self._heartbeats = count(1)
         self._jump_to = self._renewed_at = EPOCH
         self._last_beat = time.monotonic()
         self._shaken_until = 0.0
@@ -67,22 +72,38 @@ class Presence:
         if self._entered.locked() and not self._stop.is_set():
             self._stop.set()
             try:
-                self._writer.submit(lambda batch: batch.transaction.roster.remove([self.id]), self.id)
+                self._writer.submit(lambda batch: batch.end_lease(self.id), self.id)
             except LedgerError as error:
                 log.warning("Could not leave the roster; the lease will run out by itself. %s", error)
 
-    def renew(self, batch: Batch) -> None:
+    def renew(self, batch: Batch, holdings: Iterable[Holding] = ()) -> None:
         if self._stop.is_set():
             return
-        self._beats += 1
-        self._renewed_at = batch.now
-        if self.term.is_over:
-            self.term = Term()
-        self.term.ends_at = time.monotonic() + self.lease.total_seconds()
-        expires_at = to_micros(max(batch.now, self._jump_to) + self.lease)
+        own = next((row for row in batch.store.workers() if row.id == self.id), None)
+        batch.check_lease(self.id, own)
+        now, ends_at = batch.now, time.monotonic() + self.lease.total_seconds()
+        expires_at = to_micros(max(now, self._jump_to) + self.lease)
         place, lease = f"{socket.gethostname()}:{os.getpid()}", to_micros(EPOCH + self.lease)
-        if not batch.transaction.roster.renew(WorkerRow(self.id, place, self.working, expires_at, lease, self._beats)):
-            batch.transaction.roster.hold(self._codebook.holdings(self.id))
+        row = WorkerRow(self.id, place, self.working, expires_at, lease, next(self._heartbeats))
+        batch.renew_lease(row, [*(() if own else self._codebook.holdings(self.id)), *holdings])
+
+        def extend_term() -> None:
+            self._renewed_at = now
+            if self.term.is_over or own is None:
+                self.term.ends_at, self.term = 0, Term()
+            self.term.ends_at = ends_at
+
+        batch.after_commit(extend_term)
+
+    def watch_clock(self, batch: Batch) -> None:
+        """A step forward ends live leases, and one back leaves lanes asleep until a time that is far off again."""
+        offset, before = batch.store.now().timestamp() - time.monotonic(), self._clock_offset
+        if before is not None and not self._clock_is_manual:
+            if offset - before > self.lease.total_seconds() / 3:
+                self._shaken_until = time.monotonic() + self.lease.total_seconds()
+            elif before - offset > _STEP_BACK_SECONDS:
+                batch.tables.all_woken = [batch.micros]
+        batch.after_commit(lambda: setattr(self, "_clock_offset", offset))
 
     def is_stale(self, now: datetime) -> bool:
         """A claim must not be made under a lease that is about to run out."""
@@ -95,22 +116,17 @@ class Presence:
 
     def register(self, name: str, definition: Definition, settings: bytes, code: dict[str, StepCode], by: str) -> None:
         def command(batch: Batch) -> Registration:
-            self.renew(batch)
             registration = Registration(definition, settings, self._offer(batch, name, definition, settings), code)
-            batch.transaction.roster.hold([holding(self.id, name, registration)])
+            self.renew(batch, [holding(self.id, name, registration)])
             return registration
 
         self.enter()
         self._codebook.flows[name] = self._writer.submit(command, by)
 
     def register_step_type(self, name: str, code: StepCode) -> None:
-        def command(batch: Batch) -> None:
-            self.renew(batch)
-            batch.transaction.roster.hold([self._codebook.step_type_holding(self.id)])
-
         self.enter()
         self._codebook.step_types[name] = code
-        self._writer.submit(command, self.id)
+        self._writer.submit(lambda batch: self.renew(batch, [self._codebook.step_type_holding(self.id)]), self.id)
 
     def take_back_flows(self, batch: Batch) -> None:
         """After a rollback: this process's definitions become current once nobody holds the newer ones."""
@@ -123,9 +139,8 @@ class Presence:
 
     def _offer(self, batch: Batch, name: str, definition: Definition, settings: bytes) -> int:
         def held_elsewhere(origin: int) -> bool:
-            roster = batch.transaction.roster
-            others = {row.id for row in roster.workers() if row.expires_at > batch.micros} - {self.id}
-            return any(each.origin == origin and each.worker in others for each in roster.holdings([name]))
+            others = {row.id for row in batch.store.workers() if row.expires_at > batch.micros} - {self.id}
+            return any(each.origin == origin and each.worker in others for each in batch.store.holdings([name]))
 
         return flow_requests.register(batch, name, definition, settings, held_elsewhere)
 
@@ -154,11 +169,10 @@ def _keep(beat: "weakref.WeakMethod[Callable[[], None]]", stop: threading.Event,
 
 def someone_holds(batch: Batch, flow: str, steps: list[StepSpec]) -> bool:
     """Whether any running worker has the code for these steps."""
-    roster = batch.transaction.roster
     held: dict[str, set[str]] = {
-        row.id: set() for row in roster.workers() if row.working and row.expires_at > batch.micros
+        row.id: set() for row in batch.store.workers() if row.working and row.expires_at > batch.micros
     }
-    for each in roster.holdings([flow, STEP_TYPES]):
+    for each in batch.store.holdings([flow, STEP_TYPES]):
         if each.worker in held:
             held[each.worker].update(orjson.loads(each.signatures))
     return any(covers(signatures, steps) for signatures in held.values())

@@ -1,7 +1,9 @@
-"""Keeps the projections and the lanes' hints in step with a batch, inside its transaction."""
+"""Works out what a commit's events change in the projections, the lanes and the guards."""
 
 from collections import Counter
 from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple
 
 from ..domain import events as e
 from ..domain.admission import is_guarded, line_of
@@ -10,121 +12,131 @@ from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
 from ..domain.times import to_micros
 from ..domain.vocabulary import Edit
-from ..projections.due import NOT_HELD, Lane, due_row, lane_with
+from ..projections.due import NOT_HELD, DueRow, Lane, due_row, lane_with
 from ..projections.listing import Tally, activity_of, ended_attempts, label_rows, listing_row, tally_of
-from .store import LaneRow, Transaction
+from .changes import Changes, LaneRow
+from .guards import claims_guard, endings_guard
 
 REVIEW, SCHEDULE, RETENTION = "review", "schedule", "retention"
-"""The tracks of a flow's chore lanes."""
+"""The tracks of a flow's maintenance lanes."""
+
+
+class Before(NamedTuple):
+    """An execution as the tables have it."""
+
+    tally: Tally | None = None  # None for one that this commit starts.
+    was_due: bool = False
+    ended_attempts: int = 0
+    claim: int = 0
+    group: str | None = None
+
+
+_NEW = Before()
 
 
 class Projector:
-    def __init__(self, transaction: Transaction, flow_named: Callable[[str], FlowState]) -> None:
-        self._transaction, self._flow_named = transaction, flow_named
-        self._now = to_micros(transaction.now)
-        self.added_work = False
-        self.unseen_work = False  # Added since this batch's claim looked at the lanes.
-        # Executions whose rows are stale, each with what the old row said.
-        self._stale_due: dict[ExecutionState, bool] = {}
-        self._stale_listing: dict[ExecutionState, tuple[Tally | None, int]] = {}
-        self._tallies: Counter[Tally] = Counter()
-        self._activity: Counter[tuple[int, str]] = Counter()
-        self._lanes: dict[str, int] = {}
-        self._lines: set[str] = set()
-        self._flows: set[str] = set()
-        self._reviews: set[str] = set()
-        self._wake_all = False
+    def __init__(self, flow_named: Callable[[str], FlowState]) -> None:
+        self._flow_named = flow_named
+        self.changed: dict[ExecutionState, Before] = {}
+        self._flows: dict[FlowState, bool] = {}  # True where its pending reruns need a review.
+        self._wakes_all = False
 
-    def before_change(self, execution: ExecutionState) -> None:
-        if execution not in self._stale_due:
-            self._stale_due[execution] = execution.pending is not None
-            if execution.claim:
-                self._free_its_line(execution)
-        if execution not in self._stale_listing:
-            tally = tally_of(execution) if execution.version else None
-            self._stale_listing[execution] = tally, ended_attempts(execution)
+    def before_change(self, it: ExecutionState) -> None:
+        if it not in self.changed:
+            self.changed[it] = (
+                Before(tally_of(it), it.pending is not None, ended_attempts(it), it.claim, it.group)
+                if it.version
+                else _NEW
+            )
 
     def note(self, aggregate: Aggregate, event: e.Event) -> None:
-        """An event of a flow, or of the ledger, may release held work or call for a chore."""
+        """An event of a flow, or of the ledger, may release held work or call for maintenance."""
         if not isinstance(aggregate, FlowState):
-            self._wake_all = True
+            self._wakes_all = True
             return
-        self._flows.add(aggregate.id)
-        if aggregate.current.definition.schedule:
-            self._wake(Lane(aggregate.id, SCHEDULE).key, self._now)
-        if aggregate.policy.retention is not None:
-            self._wake(Lane(aggregate.id, RETENTION).key, self._now)
         edits = event.edits if isinstance(event, e.FlowEdited) else ()
-        if isinstance(event, e.FlowDeleted) or {Edit.POLICY, *aggregate.policy.call_off_on}.intersection(edits):
-            self._reviews.add(aggregate.id)
+        calls_off = isinstance(event, e.FlowDeleted) or {Edit.POLICY, *aggregate.policy.call_off_on}.intersection(edits)
+        self._flows[aggregate] = self._flows.get(aggregate, False) or bool(calls_off)
 
-    def newly_due(self) -> list[ExecutionState]:
-        """Executions that this batch has made due for a new attempt, and that have no row yet."""
-        now = self._transaction.now
+    def newly_due(self, now: datetime) -> list[ExecutionState]:
+        """Executions that this commit makes due for a new attempt, and that have no row yet."""
         return [
             execution
-            for execution, had_row in self._stale_due.items()
-            if not had_row and (pending := execution.pending) and pending.kind and pending.due_at <= now
+            for execution, before in self.changed.items()
+            if not before.was_due and (pending := execution.pending) and pending.kind and pending.due_at <= now
         ]
 
-    def write_due(self) -> None:
-        rows, gone = [], []
-        for execution, had_row in self._stale_due.items():
+    def project(self, changes: Changes, now: int) -> None:
+        self._list(changes)
+        wakes = _Wakes()
+        for execution, before in self.changed.items():
             if row := due_row(execution):
-                rows.append(row)
+                changes.due.append(row)
                 if row.hold == NOT_HELD:
-                    self._wake(row.lane, row.due_at)
-            elif had_row:
-                gone.append(execution.position)
+                    wakes.lane(row.lane, row.due_at)
+            elif before.was_due:
+                changes.due_removed.append(execution.position)
             flow = self._flow_named(execution.flow)
-            if flow.policy.concurrency.sequential and not execution.claim and not (row and row.hold != NOT_HELD):
-                self._lines.add(line_of(flow.id, None, None))
+            if is_guarded(flow) or execution.group or before.group:
+                wakes.limits_of(execution, before, flow, row)
             if flow.policy.retention is not None and not (row or execution.claim):
-                self._wake(Lane(flow.id, RETENTION).key, to_micros(execution.changed_at + flow.policy.retention))
-        self._stale_due.clear()
-        self._transaction.lanes.save_due(rows, gone)
-        self._write_hints()
+                wakes.lane(Lane(flow.id, RETENTION).key, to_micros(execution.changed_at + flow.policy.retention))
+        for flow, needs_review in self._flows.items():
+            changes.flows_woken.append((flow.id, now))
+            if flow.current.definition.schedule:
+                wakes.lane(Lane(flow.id, SCHEDULE).key, now)
+            if flow.policy.retention is not None:
+                wakes.lane(Lane(flow.id, RETENTION).key, now)
+            if needs_review:  # From the beginning, wherever an earlier review had got to.
+                key = Lane(flow.id, REVIEW).key
+                changes.lanes_set = [row for row in changes.lanes_set if row.key != key] + [LaneRow(key, flow.id, now)]
+                changes.lanes_removed = [each for each in changes.lanes_removed if each != key]
+        if self._wakes_all:
+            changes.all_woken = [now]
+        wakes.write(changes, now)
 
-    def write_listing(self) -> None:
-        rows, labels, tallies = [], [], self._tallies
-        for execution, (tally, ended) in self._stale_listing.items():
-            rows.append(listing_row(execution))
-            tallies[tally_of(execution)] += 1
-            if tally:
-                tallies[tally] -= 1
-                for happening in activity_of(execution, skip=ended):
-                    self._activity[happening] += 1
+    def _list(self, changes: Changes) -> None:
+        tallies: dict[Tally, int] = {}
+        activity: list[tuple[int, str]] = []
+        for execution, before in self.changed.items():
+            changes.listing.append(listing_row(execution))
+            tally = tally_of(execution)
+            tallies[tally] = tallies.get(tally, 0) + 1
+            if before.tally:
+                tallies[before.tally] = tallies.get(before.tally, 0) - 1
             elif execution.origin.labels:
-                labels += label_rows(execution)
-        self._stale_listing.clear()
-        self._transaction.listing.save(rows, labels)
+                changes.labels += label_rows(execution)
+            if execution.attempts:
+                activity += activity_of(execution, skip=before.ended_attempts)
+        changes.tallies = [(*tally, change) for tally, change in tallies.items() if change]
+        changes.activity = [(*key, count) for key, count in Counter(activity).items()] if activity else []
 
-    def write_all(self) -> None:
-        self.write_due()
-        self.write_listing()
-        self._transaction.listing.count(self._tallies, self._activity)
 
-    def _free_its_line(self, execution: ExecutionState) -> None:
-        flow = self._flow_named(execution.flow)
-        if execution.group or is_guarded(flow):
-            self._lines.add(line_of(flow.id, execution.group, execution.origin.share))
-            self._lines.add(line_of(flow.id, None, None))
+class _Wakes:
+    def __init__(self) -> None:
+        self._lanes: dict[str, int] = {}
+        self._entered: set[str] = set()  # The keys of limits under which an attempt began,
+        self._freed: set[str] = set()  # and of those that may now let something else begin.
 
-    def _wake(self, key: str, at: int) -> None:
+    def lane(self, key: str, at: int) -> None:
         if at <= self._lanes.get(key, at):
             self._lanes[key] = at
 
-    def _write_hints(self) -> None:
-        lanes, turn = self._transaction.lanes, self._transaction.log.head.position
-        if self._lanes:
-            lanes.wake([LaneRow(key, lane_with(key).flow, at, turn) for key, at in self._lanes.items()])
-        if self._reviews:
-            lanes.set([LaneRow(Lane(flow, REVIEW).key, flow, self._now, turn) for flow in self._reviews], [])
-        if self._flows or self._wake_all:
-            lanes.wake_flows(None if self._wake_all else self._flows, self._now)
-        if self._lines:
-            lanes.wake_lines(self._lines, self._now)
-        if self._lanes or self._flows or self._lines or self._wake_all:
-            self.added_work = self.unseen_work = True
-        self._lanes, self._lines, self._flows, self._reviews = {}, set(), set(), set()
-        self._wake_all = False
+    def limits_of(self, execution: ExecutionState, before: Before, flow: FlowState, row: DueRow | None) -> None:
+        whole_flow, share = line_of(flow.id, None, None), execution.origin.share
+        if execution.claim != before.claim:
+            if execution.claim:
+                self._entered |= {whole_flow, line_of(flow.id, execution.group, share)}
+            if before.claim:
+                self._freed |= {whole_flow, line_of(flow.id, before.group, share)}
+        # A new start goes behind all others, and a hold changes no order.
+        reorders = before.tally and not execution.claim and not (row and row.hold != NOT_HELD)
+        if reorders and flow.policy.concurrency.sequential:
+            self._freed.add(whole_flow)
+
+    def write(self, changes: Changes, now: int) -> None:
+        changes.lanes_woken += [LaneRow(key, lane_with(key).flow, at) for key, at in self._lanes.items()]
+        if self._entered or self._freed:
+            changes.limits_woken = [(key, now) for key in self._freed]
+            moved = {*changes.guards_moved, *map(claims_guard, self._entered), *map(endings_guard, self._freed)}
+            changes.guards_moved = list(moved)

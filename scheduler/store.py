@@ -1,5 +1,6 @@
-"""What the scheduler needs of a database. Times are microseconds since 1970."""
+"""What the scheduler needs of a database. No read takes a lock. Times are microseconds since 1970."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
@@ -8,41 +9,10 @@ from typing import NamedTuple, Protocol
 from ..domain.admission import Running
 from ..domain.events import Recorded
 from ..projections.due import DueRow
-from ..projections.listing import ListingRow, Tally
+from .changes import Changes, Head, Holding, LaneRow, WorkerRow
 
-
-class Head(NamedTuple):
-    position: int
-    hash: bytes
-
-
-class LaneRow(NamedTuple):
-    """A hint of when a lane is worth a look. Too early costs a query; it is never too late."""
-
-    key: str
-    flow: str
-    look_at: int
-    turn: int = 0  # Among lanes due at the same time, the one served longest ago goes first.
-    line: str = ""  # The concurrency limit that it last waited for.
-    cursor: int = 0  # How far a chore has got.
-
-
-class WorkerRow(NamedTuple):
-    id: str
-    place: str  # Host and process id, for people.
-    working: bool  # False for a process that has registered flows but runs no worker.
-    expires_at: int
-    lease: int
-    beats: int
-
-
-class Holding(NamedTuple):
-    """The code that a process has for one flow."""
-
-    worker: str
-    flow: str
-    origin: int
-    signatures: str  # A JSON array.
+SLEEPING = "\x1fsleeping"
+"""The memo by which workers ask to be woken. The next commit that adds work takes it away, and wakes them."""
 
 
 class InboxRow(NamedTuple):
@@ -56,91 +26,93 @@ class InboxRow(NamedTuple):
     at: int
 
 
-class Log(Protocol):
-    @property
+class Histories(NamedTuple):
+    events: dict[str, list[Recorded]]  # Of every stream that was read; empty for one that does not exist.
+    unreadable: dict[str, Exception]
+    newest: Head | None
+
+    def all_readable(self) -> dict[str, list[Recorded]]:
+        for error in self.unreadable.values():
+            raise error
+        return self.events
+
+
+class Backlog(NamedTuple):
+    """Whether a look for work would find any."""
+
+    position: int  # Of the log's head.
+    wake_at: int | None  # Of the first lane.
+    has_inbox: bool
+    will_wake: bool  # The `SLEEPING` memo is there, or the database wakes nobody anyway.
+    has_running: bool  # Known only if asked for.
+
+    def seconds_until_work(self, now: int) -> float:
+        if self.has_inbox:
+            return 0
+        return math.inf if self.wake_at is None else (self.wake_at - now) / 1e6
+
+
+class Store(Protocol):
+    ledger_id: str
+    poll_interval: float
+
+    def now(self) -> datetime:
+        """By the ledger's clock, usually without asking the database."""
+
+    def up_since(self) -> datetime | None:
+        """When the database server started, where it also keeps the time."""
+
+    def commit(self, changes: Changes) -> Head:
+        """Checks and writes under the log's lock, and returns once that is durable. Raises `StaleRead`."""
+
+    def landed(self, changes: Changes) -> Head | None:
+        """Where a commit whose reply was lost ends, if its events are in the log."""
+
     def head(self) -> Head: ...
-    def hash_at(self, position: int) -> bytes | None: ...
-    def streams_after(self, position: int, among: Collection[str] | None = None) -> Iterable[str]: ...
-    def read(self, streams: Collection[str]) -> Iterable[Recorded]: ...
+
+    def read(self, streams: Sequence[str], bounded: bool = False) -> Histories:
+        """If `bounded`, it leaves out streams past a limit of events and bytes, though never all of them."""
+
     def flow_names(self) -> list[str]: ...
-    def append(self, records: Sequence[Recorded]) -> None: ...
-    def erase(self, stream: str, before_version: int) -> None: ...
 
+    def in_inbox(self, ids: Collection[str] | None = None) -> bool:
+        """Whether hosts have committed a start with one of these ids, or any, that is not in the log yet."""
 
-class Listing(Protocol):
-    def save(self, rows: Sequence[ListingRow], labels: Sequence[tuple[str, int]]) -> None: ...
-    def count(self, tallies: Mapping[Tally, int], activity: Mapping[tuple[int, str], int]) -> None: ...
+    def inbox(self, limit: int) -> list[InboxRow]:
+        """The oldest rows, within a limit of bytes."""
+
+    def backlog(self, skip_lanes: Collection[str] = (), with_running: bool = False) -> Backlog:
+        """As of one moment."""
+
+    def due_lanes(self, now: int, limit: int, skip_lanes: Collection[str]) -> list[LaneRow]: ...
+
+    def lanes_of(self, flow: str) -> list[str]: ...
+
+    def find_lane(self, key: str) -> LaneRow | None: ...
+
+    def first_rows(self, keys: Collection[str], limit: int) -> list[DueRow]:
+        """Of each lane, due or not."""
+
+    def reserve(self, counts: Mapping[str, int], now: int) -> list[DueRow]:
+        """Up to so many due rows of each lane, which other workers then pass over for a moment."""
+
+    def not_held_by(self, key: str, reason: str, limit: int) -> list[DueRow]: ...
+
     def running(self, but_on: Collection[str] = ()) -> list[Running]:
         """Those on the workers `but_on` are left out."""
 
-    def anything_running(self) -> bool: ...
     def oldest(self, flow: str, statuses: Iterable[str], after: int, limit: int) -> list[tuple[int, str]]:
         """Positions and ids, in order."""
 
     def longest_at_rest(self, flow: str, limit: int) -> list[tuple[int, str]]:
         """Times and ids of those that still have payloads."""
 
+    def breaker(self, flow: str) -> tuple[int, int | None]:
+        """Its count of failures, and the time of its next probe or release."""
 
-class Lanes(Protocol):
-    def save_due(self, rows: Sequence[DueRow], gone: Sequence[int]) -> None: ...
-    def due(self, now: int, limit: int, skip_lanes: Collection[str]) -> list[LaneRow]: ...
-    def find(self, key: str) -> LaneRow | None: ...
-    def heads(self, keys: Sequence[str], limit: int) -> list[DueRow]:
-        """The first rows of each lane, due or not."""
-
-    def not_held_by(self, key: str, reason: str, limit: int) -> list[DueRow]: ...
-    def set(self, rows: Sequence[LaneRow], gone: Sequence[str]) -> None: ...
-    def wake(self, rows: Sequence[LaneRow]) -> None:
-        """Creates the lanes, or brings their `look_at` forward."""
-
-    def wake_flows(self, flows: Collection[str] | None, now: int) -> None: ...
-    def wake_lines(self, lines: Collection[str], now: int) -> None: ...
-    def gauge(self, flow: str) -> tuple[int, int | None] | None: ...
-    def save_gauges(self, rows: Sequence[tuple[str, int, int | None]]) -> None: ...
-
-
-class Roster(Protocol):
     def workers(self) -> list[WorkerRow]: ...
-    def renew(self, row: WorkerRow) -> bool:
-        """False if the worker had to be entered anew."""
 
-    def hold(self, holdings: Sequence[Holding]) -> None: ...
     def holdings(self, flows: Collection[str]) -> list[Holding]: ...
-    def remove(self, workers: Collection[str]) -> None: ...
-
-
-class Transaction(Protocol):
-    """Holds the ledger's one write lock."""
-
-    @property
-    def log(self) -> Log: ...
-    @property
-    def listing(self) -> Listing: ...
-    @property
-    def lanes(self) -> Lanes: ...
-    @property
-    def roster(self) -> Roster: ...
-    @property
-    def now(self) -> datetime: ...
-    @property
-    def up_since(self) -> datetime | None:
-        """When the database server started, where it also keeps the time."""
-
-    def take_inbox(self, limit: int) -> list[InboxRow]: ...
-    def commit(self, wake_workers: bool) -> None: ...
-
-
-class Store(Protocol):
-    ledger_id: str
-    poll_interval: float
-    failures: tuple[type[Exception], ...]
-    """What a statement raises. `transaction` turns these into `StoreUnavailable` as they leave it."""
-
-    def transaction(self) -> AbstractContextManager[Transaction]:
-        """Rolls back unless committed."""
-
-    def seconds_until_work(self, skip_lanes: Collection[str]) -> float:
-        """Without taking the lock."""
 
     def listening(self, wake: Callable[[], None]) -> AbstractContextManager[None]:
-        """Calls `wake` when another process may have added work, where the database can tell."""
+        """Calls `wake` when another process has added work after a `SLEEPING` memo, where the database can tell."""

@@ -1,4 +1,4 @@
-"""Finds attempts whose worker is gone. It runs under the write lock, so one that just finished is not lost."""
+"""Finds attempts whose worker is gone. A heartbeat or a report that lands first makes the sweep conflict with it."""
 
 import time
 from collections.abc import Collection
@@ -6,9 +6,9 @@ from collections.abc import Collection
 from ..domain import attempts
 from ..domain.times import to_micros
 from .batch import Batch
+from .changes import WorkerRow
 from .chores import PIECE
 from .presence import Presence
-from .store import WorkerRow
 
 
 class Sweeper:
@@ -16,38 +16,46 @@ class Sweeper:
         self._presence = presence
         self._last_heard: dict[str, tuple[int, float]] = {}
 
-    def sweep(self, batch: Batch, held_here: Collection[str]) -> None:
-        transaction, me = batch.transaction, self._presence.id
-        batch.projector.write_listing()
-        others = {row.id: row for row in transaction.roster.workers() if row.id != me}
+    def sweep(self, batch: Batch, held_here: Collection[str] | None) -> None:
+        """`held_here` is what this process's own worker holds; None leaves that for the worker to judge."""
+        me = self._presence.id
+        self._presence.watch_clock(batch)
+        others = {row.id: row for row in batch.store.workers() if row.id != me}
         self._listen(others.values())
-        expired = {id for id, row in others.items() if self._has_expired(batch, row)}
+        expired = self._expired(batch, others.values())
         alive = {id for id, row in others.items() if row.working and id not in expired}
-        gone = [
-            each for each in transaction.listing.running(but_on=alive) if each.worker != me or each.id not in held_here
-        ]
-        del gone[PIECE:]
-        batch.preload(each.id for each in gone)
-        for each in gone:
-            execution, flow = batch.execution(each.id), batch.flow(each.flow)
-            if each.worker == me:  # A claim whose commit was never confirmed.
-                attempts.hand_back(batch, execution, flow, execution.claim)
+        running = batch.store.running(but_on=alive if held_here is not None else {*alive, me})
+        gone = {each.id: each.worker for each in running if each.worker != me or each.id not in (held_here or ())}
+        for worker in expired.union(gone.values()) - {me}:
+            batch.check_lease(worker, others.get(worker))
+        for worker in expired:
+            batch.end_lease(worker)
+        for id in batch.preload_some(list(gone)[:PIECE]):
+            batch.is_divisible = False
+            execution = batch.execution(id)
+            if not execution.claim or execution.attempts[-1].worker != gone[id]:
+                continue
+            if gone[id] == me:  # A claim whose commit was never confirmed.
+                attempts.hand_back(batch, execution, batch.flow(execution.flow), execution.claim)
             else:
-                attempts.lose(batch, execution, flow)
-        if expired:
-            transaction.roster.remove(expired)
+                attempts.lose(batch, execution, batch.flow(execution.flow))
 
     def _listen(self, workers: Collection[WorkerRow]) -> None:
         heard, now = self._last_heard, time.monotonic()
         self._last_heard = {
-            row.id: heard[row.id] if row.id in heard and heard[row.id][0] == row.beats else (row.beats, now)
+            row.id: heard[row.id] if row.id in heard and heard[row.id][0] == row.heartbeats else (row.heartbeats, now)
             for row in workers
         }
 
-    def _has_expired(self, batch: Batch, row: WorkerRow) -> bool:
-        up_since = batch.transaction.up_since
-        if self._presence.shaken or (up_since and batch.micros < to_micros(up_since) + row.lease):
-            return False
+    def _expired(self, batch: Batch, workers: Collection[WorkerRow]) -> set[str]:
         # Silence counts too, so that a clock which stands still or steps back cannot keep the dead alive.
-        silent_micros = (time.monotonic() - self._last_heard[row.id][1]) * 1e6
-        return row.expires_at <= batch.micros or silent_micros > row.lease
+        now = time.monotonic()
+        overdue = [
+            row
+            for row in workers
+            if row.expires_at <= batch.micros or (now - self._last_heard[row.id][1]) * 1e6 > row.lease
+        ]
+        if not overdue or self._presence.shaken:
+            return set()
+        up_since = batch.store.up_since()
+        return {row.id for row in overdue if not up_since or batch.micros >= to_micros(up_since) + row.lease}

@@ -1,11 +1,13 @@
 """One bounded round of a worker: record what its steps reported, sweep, claim, and start the next steps."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from ..domain import attempts
 from ..domain.errors import StoreUnavailable
-from ..domain.outcomes import Failed, Outcome, Report, error_detail
+from ..domain.outcomes import Failed, error_detail
+from ..domain.times import to_micros
 from ..domain.vocabulary import ErrorKind
 from .assignments import Assignment
 from .batch import Batch
@@ -14,16 +16,18 @@ from .codebook import Codebook
 from .context import Run
 from .inbox import absorb_inbox
 from .presence import Presence
+from .reports import ReportOutcome
 from .runner import Runner
+from .store import SLEEPING, Backlog
 from .sweeper import Sweeper
 from .tracebacks import log_error
-from .writer import Job, Writer
+from .writer import Job, OnConflict, Writer
 
 SWEEP_SECONDS = 1.0
-"""Added to a lease before a lost attempt is recovered. Lower takes the write lock more often when idle."""
+"""Added to a lease before a lost attempt is recovered. Lower asks the database more often when idle."""
 
 GLANCE_SECONDS = 0.02
-"""How long a busy worker leaves the inbox alone, and the lanes too while nothing has been added to them."""
+"""How long a busy worker leaves the lanes and the inbox alone once it has taken all that they had."""
 
 _UNRECORDED = Failed(ErrorKind.INTERNAL, error_detail("LedgerError", "Its outcome could not be recorded. See the log."))
 
@@ -40,9 +44,9 @@ class Ticker:
         self._sweeper = Sweeper(presence)
         self.foreign_lanes: set[str] = set()
         self.sweep_at = self._glance_at = 0.0
-        self._took_all_at: int | None = None  # The log's position when a look last left nothing due.
+        self.expects_work = True  # Set by whoever learns that a lane may be due.
+        self._has_inbox = False
         self._unsettled = True  # No look has been committed yet, or the last one was not.
-        self._claimed_in = presence.term
         self._deferred_at: int | None = None  # `BlockedSteps.changes` when lanes were first passed over for them.
 
     def begin(self) -> None:
@@ -57,9 +61,15 @@ class Ticker:
         stopping |= runner.interrupt is not None
         if self._deferred_at not in (None, changes) or time.monotonic() >= self.sweep_at:
             self.foreign_lanes.clear()
-            self._deferred_at = self._took_all_at = None
-        reports = [Job(_record_result, me, run.assignment, outcome, stopping) for run, outcome in results]
-        look: Job[Any] = Job(_claim_nothing, me) if stopping else Job(self._look, me, reports, capacity, check_rest)
+            self._deferred_at, self.expects_work = None, True
+        reports = [
+            Job(ReportOutcome.of(run.assignment, outcome, go_on=not stopping), me, OnConflict.REPEAT)
+            for run, outcome in results
+        ]
+        is_draining, check_rest = check_rest, check_rest and not runner.runs
+        look: Job[Any] = Job(_claim_nothing, me)
+        if not stopping:
+            look = Job(self._planned_look(reports, capacity, check_rest), me, OnConflict.LEAVE_OUT)
         self._writer.run([*reports, look])
         runner.results, moves = [], []
         for result, job in zip(results, reports, strict=True):
@@ -76,17 +86,35 @@ class Ticker:
             self._unsettled = True  # The next sweep finds claims that may have landed all the same.
             runner.carry_on(moves)
             raise look.error
-        claims, is_quiet = look.value
+        claims = look.value
         claimed: list[tuple[Run | None, Assignment | None]] = [(None, each) for each in claims.assignments]
-        runner.carry_on([*moves, *claimed], self._claimed_in)
+        runner.carry_on([*moves, *claimed], self._presence.term)
         self.foreign_lanes.update(claims.foreign_lanes)
         if claims.deferred and self._deferred_at is None:
             self._deferred_at = changes
         self._unsettled &= stopping
         more = claims.more or bool(runner.results) or self._deferred_at not in (None, runner.blocked.changes)
-        more |= check_rest and not stopping and not runner.runs and is_quiet is None
-        at_rest = bool(is_quiet) and not (more or runner.runs or claims.no_room)
-        return TickReport(more, at_rest, bool(claims.skipped_ids) or self._deferred_at is not None)
+        self.expects_work |= more
+        more |= self._has_inbox and not stopping
+        awaits_hung_steps = bool(claims.skipped_ids) or self._deferred_at is not None
+        at_rest = False
+        if is_draining and not (stopping or more or runner.runs or claims.no_room):
+            backlog = self.poll(with_running=True)
+            at_rest = not backlog.has_running and (bool(claims.skipped_ids) or self.seconds_until_work(backlog) > 0)
+        return TickReport(more, at_rest, awaits_hung_steps)
+
+    def poll(self, with_running: bool = False) -> Backlog:
+        self._glance_at = time.monotonic() + GLANCE_SECONDS
+        backlog = self._writer.store.backlog(self.foreign_lanes, with_running)
+        self._has_inbox = backlog.has_inbox
+        self.expects_work |= self.seconds_until_work(backlog) <= 0
+        return backlog
+
+    def seconds_until_work(self, backlog: Backlog) -> float:
+        return backlog.seconds_until_work(to_micros(self._writer.store.now()))
+
+    def ask_to_be_woken(self) -> None:
+        self._writer.submit(lambda batch: batch.set_memo(SLEEPING), self._presence.id)
 
     def end(self) -> None:
         self._presence.working = False
@@ -98,34 +126,36 @@ class Ticker:
 
         self._writer.submit(command, self._presence.id)
 
+    def _planned_look(
+        self, reports: list[Job[Assignment | None]], capacity: int, check_rest: bool
+    ) -> Callable[[Batch], Claims]:
+        """Settles what the look includes before it runs, since it may run more than once."""
+        clock = time.monotonic()
+        sweeps = check_rest or self._unsettled or clock >= self.sweep_at
+        if clock >= self.sweep_at:
+            self.sweep_at = clock + min(SWEEP_SECONDS, self._presence.lease.total_seconds() / 4)
+        # An idle worker polls as it sleeps, so a start that wakes it need not wait for another look.
+        if sweeps or clock >= self._glance_at + (0 if reports else 2 * self._writer.store.poll_interval):
+            self.poll()
+        elif not reports:
+            self._glance_at = max(self._glance_at, clock + GLANCE_SECONDS)
+        read_lanes, self.expects_work = self.expects_work, False
+        return partial(self._look, reports=reports, capacity=capacity, sweeps=sweeps, read_lanes=read_lanes)
+
     def _look(
-        self, batch: Batch, reports: list[Job[Assignment | None]], capacity: int, check_rest: bool
-    ) -> tuple[Claims, bool | None]:
-        """Also whether nothing was running on any worker, where that was checked."""
-        runner, presence, clock = self._runner, self._presence, time.monotonic()
+        self, batch: Batch, reports: list[Job[Assignment | None]], capacity: int, sweeps: bool, read_lanes: bool
+    ) -> Claims:
+        runner, presence = self._runner, self._presence
         ended = [run for (run, _), job in zip(runner.results, reports, strict=True) if job.error or not job.value]
-        if self._unsettled:
-            self.sweep_at = 0.0
         if self._unsettled or presence.is_stale(batch.now):
             presence.renew(batch)
             if not presence.shaken:
                 presence.take_back_flows(batch)
-        self._unsettled = True
-        self._claimed_in, is_quiet = presence.term, None
-        if sweep_is_due := clock >= self.sweep_at:
-            self.foreign_lanes.clear()
-            self.sweep_at = clock + min(SWEEP_SECONDS, presence.lease.total_seconds() / 4)
-        check_rest &= not runner.runs
-        if sweep_is_due or check_rest:
+        if sweeps:
             self._sweeper.sweep(batch, runner.runs)
-        if check_rest:
-            batch.projector.write_listing()
-            is_quiet = not batch.transaction.listing.anything_running()
-        thorough = sweep_is_due or check_rest or clock >= self._glance_at
-        more = thorough and absorb_inbox(batch)
-        if thorough:
-            self._glance_at = clock + GLANCE_SECONDS
-        lanes_were_empty = bool(reports) and not thorough and self._took_all_at == batch.began_after
+        if self._has_inbox:
+            inbox_has_more = absorb_inbox(batch)
+            batch.after_commit(lambda: setattr(self, "_has_inbox", inbox_has_more))
         idle = runner.blocked.waiting_runs().union(ended)
         claimant = Claimant(
             room=capacity - len(runner.runs) + len(idle),
@@ -138,25 +168,12 @@ class Ticker:
             free_threads=runner.free_threads(idle),
             thread_share=runner.thread_share,
         )
-        claims = claim_due(batch, claimant, lanes_were_empty)
-        claims.more |= more
+        claims = claim_due(batch, claimant, read_lanes)
         had_room = len(claims.assignments) < claimant.room and claims.threads_taken < claimant.free_threads
-        took_all = had_room and not claims.more and not claimant.skip_ids
-        self._took_all_at = batch.position if took_all and claimant.may_run_apart else None
-        return claims, is_quiet
+        if read_lanes and not (had_room and claimant.may_run_apart and not claimant.skip_ids):
+            batch.after_commit(lambda: setattr(self, "expects_work", True))
+        return claims
 
 
-def _claim_nothing(batch: Batch) -> tuple[Claims, None]:
-    return Claims(), None
-
-
-def _record_result(batch: Batch, assignment: Assignment, outcome: Outcome | None, stopping: bool) -> Assignment | None:
-    execution, flow = batch.execution(assignment.execution_id), batch.flow(assignment.flow)
-    if outcome is not None:
-        move = assignment.move
-        report = Report(assignment.claim, move.step.name, move.visit, move.item, outcome)
-        next_move = attempts.report(batch, execution, flow, report)
-        if not stopping:
-            return Assignment.of(execution, flow, next_move)
-    attempts.hand_back(batch, execution, flow, assignment.claim)
-    return None
+def _claim_nothing(batch: Batch) -> Claims:
+    return Claims()

@@ -10,7 +10,7 @@ import orjson
 from ...domain.chain import event_hash, payload_digest
 from ...domain.errors import InvalidArgument
 from ...projections.problems import ProblemKind, Problems
-from ...scheduler.store import Head
+from ...scheduler.changes import Head
 from ..sql.database import EMPTY
 
 

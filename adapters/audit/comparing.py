@@ -9,8 +9,9 @@ import sqlalchemy as sa
 
 from ...domain.execution import ExecutionState
 from ...domain.names import label_text
-from ...projections.due import DueRow, due_row
-from ...projections.listing import ListingRow, activity_of, label_rows, listing_row, tally_of
+from ...projections.due import DueRow, due_row, lane_with
+from ...projections.listing import ListingRow, Tally, activity_of, label_rows, listing_row, tally_of
+from ...scheduler.changes import Changes, LaneRow
 from ..sql.database import Rows, packed
 from ..sql.schema import Tables
 from .log import Log, Slice
@@ -30,7 +31,8 @@ def misshapen(connection: sa.Connection, tables: Iterable[sa.Table]) -> list[sa.
         table
         for table in tables
         if not inspector.has_table(table.name, table.schema)
-        or [column["name"] for column in inspector.get_columns(table.name, table.schema)] != table.c.keys()
+        or [column["name"] for column in inspector.get_columns(table.name, table.schema)]
+        != [each.name for each in table.c]
     ]
 
 
@@ -44,6 +46,18 @@ class Expected:
         for execution in executions:
             self.put(execution)
 
+    def as_changes(self) -> Changes:
+        """Held work's lanes are woken too: the worker that looks finds the hold again, and records nothing new."""
+        soonest: dict[str, int] = {}
+        for row in self.due.values():
+            soonest[row.lane] = min(row.due_at, soonest.get(row.lane, row.due_at))
+        return Changes(
+            listing=list(self.listing.values()),
+            labels=list(self.labels),
+            due=list(self.due.values()),
+            lanes_woken=[LaneRow(key, lane_with(key).flow, at) for key, at in soonest.items()],
+        )
+
     def put(self, execution: ExecutionState) -> None:
         self.listing[execution.position] = listing_row(execution)
         if row := due_row(execution):
@@ -56,15 +70,22 @@ class Expected:
 
 class Counts:
     def __init__(self) -> None:
-        self.tallies: Counter[Key] = Counter()
-        self.activity: Counter[Key] = Counter()
+        self.tallies: Counter[Tally] = Counter()
+        self.activity: Counter[tuple[int, str]] = Counter()
 
     def add(self, execution: ExecutionState) -> None:
         self.tallies[tally_of(execution)] += 1
         for happening in activity_of(execution):
             self.activity[happening] += 1
 
-    def by_table(self, tables: Tables) -> dict[sa.Table, Counter[Key]]:
+    def as_changes(self) -> Changes:
+        """To be added to the tables' counts."""
+        return Changes(
+            tallies=[(*key, count) for key, count in self.tallies.items() if count],
+            activity=[(*key, count) for key, count in self.activity.items() if count],
+        )
+
+    def by_table(self, tables: Tables) -> dict[sa.Table, Counter[Any]]:
         return {tables.tallies: self.tallies, tables.activity: self.activity}
 
 
@@ -75,8 +96,16 @@ def stored_counts(connection: sa.Connection, table: sa.Table) -> dict[Key, Any]:
 def differences(log: Log, piece: Slice, expected: Expected) -> Iterator[tuple[int, str]]:
     """The position of each execution whose rows are wrong, and how."""
     tables = log.tables
-    for table, wanted in ((tables.executions, expected.listing), (tables.due, expected.due)):
-        query = table.select().where(within(table, piece)).order_by(table.c.position).limit(len(wanted) + PAGE)
+    for table, wanted, row_type in (
+        (tables.executions, expected.listing, ListingRow),
+        (tables.due, expected.due, DueRow),
+    ):
+        query = (
+            sa.select(*table.c[row_type._fields])
+            .where(within(table, piece))
+            .order_by(table.c.position)
+            .limit(len(wanted) + PAGE)
+        )
         stored = {row[0]: tuple(row) for row in log.read(query)}
         if stored != wanted:
             for position in stored.keys() | wanted.keys():
@@ -117,7 +146,7 @@ def _contrast(table: sa.Table, stored: Key | None, wanted: Key | None) -> str:
         return f"{table.name} lacks its row" if wanted else f"{table.name} has a row that the log does not give"
     wrong = [
         f"{column.name} is {found!r:.80}, not {str(right) if isinstance(right, str) else right!r}"
-        for column, found, right in zip(table.c, stored, wanted, strict=True)
+        for column, found, right in zip(table.c, stored, wanted, strict=False)
         if found != right
     ]
     return f"in {table.name}, {'; '.join(wrong)}"

@@ -11,7 +11,7 @@ import orjson
 
 from ...domain.chain import SALT_BYTES
 from ...domain.errors import DamagedLog, InvalidArgument
-from ...scheduler.store import Head
+from ...scheduler.changes import Head
 from .chain import head_text, parse_head
 from .log import Log, Progress
 

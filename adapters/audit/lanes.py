@@ -1,45 +1,49 @@
 """Lanes are hints of where and when workers should look. One may be early; it must never be late or absent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 import sqlalchemy as sa
 
+from ...domain.events import Recorded
 from ...domain.flow import FlowState
 from ...domain.times import to_micros
 from ...domain.vocabulary import Reason
 from ...projections.due import NOT_HELD, Lane, lane_with
 from ...projections.past import Past
+from ...scheduler.changes import Changes
 from ...scheduler.chores import CHORES
 from ...scheduler.projector import RETENTION, SCHEDULE, Projector
-from ...scheduler.store import LaneRow, Transaction
 from .log import LAST, Log
 
 _RETENTION_SLACK = timedelta(minutes=5)  # A purge that had to wait is tried again a little later.
 
 
-def is_usable(row: LaneRow, flow_named: Callable[[str], FlowState | None]) -> bool:
-    """Whether a worker could make sense of it."""
+def is_usable(row: Sequence[Any], flow_named: Callable[[str], FlowState | None]) -> bool:
+    """Whether a worker could make sense of a row of the lanes' table."""
     if tuple(map(type, row)) != (str, str, int, int, str, int):
         return False
+    key, name, *_ = row
     try:
-        lane = lane_with(row.key)
-        flow = flow_named(row.flow) if lane.key == row.key and lane.flow == row.flow else None
+        lane = lane_with(key)
+        flow = flow_named(name) if lane.key == key and lane.flow == name else None
         return flow is not None and bool(lane.kind or lane.track in CHORES or lane.version in flow.versions)
     except (TypeError, ValueError):
         return False
 
 
-def remake_chore_lanes(transaction: Transaction, names: list[str]) -> None:
+def chore_lanes(histories: Iterable[list[Recorded]], now: datetime) -> Changes:
     """As if each of the flows' events had only just been recorded."""
-    flows = {FlowState.prefix + name: FlowState(name) for name in names}
-    history = list(transaction.log.read(flows))
-    for recorded in history:
-        flows[recorded.originator_id].apply(recorded)
-    projector = Projector(transaction, lambda name: flows[FlowState.prefix + name])
-    for recorded in history:
-        projector.note(flows[recorded.originator_id], recorded.event)
-    projector.write_due()
+    flows: dict[str, FlowState] = {}
+    projector, changes = Projector(flows.__getitem__), Changes()
+    for history in histories:
+        if flow := FlowState.fold(None, history):
+            flows[flow.id] = flow
+            for recorded in history:
+                projector.note(flow, recorded.event)
+    projector.project(changes, to_micros(now))
+    return changes
 
 
 def unfindable_work(log: Log, past: Past, now: datetime) -> Iterator[tuple[int, str]]:
@@ -47,8 +51,10 @@ def unfindable_work(log: Log, past: Past, now: datetime) -> Iterator[tuple[int, 
     due, lanes, c = log.tables.due, log.tables.lanes, log.tables.lanes.c
     firsts = sa.select(due.c.lane, due.c.hold, sa.func.min(due.c.due_at).label("due_at"), sa.func.min(due.c.position))
     heads = firsts.group_by(due.c.lane, due.c.hold).subquery()
-    late = c.key.is_(None) | ((c.look_at > heads.c.due_at) & (c.look_at > to_micros(now)))
-    query = sa.select(heads, c.flow, c.line).join_from(heads, lanes, c.key == heads.c.lane, isouter=True).where(late)
+    late = c.key.is_(None) | ((c.wake_at > heads.c.due_at) & (c.wake_at > to_micros(now)))
+    query = (
+        sa.select(heads, c.flow, c.limit_key).join_from(heads, lanes, c.key == heads.c.lane, isouter=True).where(late)
+    )
     for _, hold, _, position, name, line in log.connection.execute(query):
         flow = past.flow(name).before(LAST) if isinstance(name, str) else None
         if flow is None or not _would_be_woken(hold, line, flow, past):
@@ -75,5 +81,5 @@ def unfindable_chores(log: Log, flow: FlowState, now: datetime) -> Iterator[str]
             needed[RETENTION] = min(max(expires_at, to_micros(now + _RETENTION_SLACK)), LAST)
     lanes = log.tables.lanes.c
     for track, by in needed.items():
-        if not log.read(sa.select(lanes.key).where(lanes.key == Lane(flow.id, track).key, lanes.look_at <= by)):
+        if not log.read(sa.select(lanes.key).where(lanes.key == Lane(flow.id, track).key, lanes.wake_at <= by)):
             yield f"no lane would lead a worker to the {track} of flow {flow.id!r} in time"

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from ...domain.chain import SALT_BYTES
 from ...domain.events import Recorded
 from ...domain.execution import ExecutionState
-from ...scheduler.store import Head
+from ...scheduler.changes import Head
 from ..sql.database import EMPTY, Database, Rows, packed
 from ..sql.mapper import LedgerMapper
 
@@ -72,6 +72,7 @@ class Log:
                     "SET LOCAL idle_in_transaction_session_timeout = 0"
                 )
             self.head = next(map(Head._make, self.read(self._head)), EMPTY)
+            self.database.wait_until_durable()  # What is read here may leave as an export or an anchor.
             yield self
 
     def read(self, statement: sa.Executable, **parameters: Any) -> Rows:

@@ -1,28 +1,24 @@
 """Remakes the projections from the log while workers keep writing.
 
-Executions are folded outside the write lock, a slice at a time. The lock is taken only to mend a slice that is
-wrong, so a rebuild that is cut short has left nothing worse than it found, and can simply be run again.
+Executions are folded a slice at a time, and a slice that is wrong is mended by a commit like any other, which
+checks that they have not moved on. So a rebuild that is cut short has left nothing worse than it found, and
+can simply be run again.
 """
 
 import secrets
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
-from operator import attrgetter
 
 import sqlalchemy as sa
 
 from ...domain.errors import NotAllowed
 from ...domain.events import Recorded
 from ...domain.execution import ExecutionState
-from ...projections.due import DueRow, lane_with
+from ...domain.flow import FlowState
 from ...projections.past import Past
-from ...scheduler.store import LaneRow
-from ..sql.database import Insert
+from ...scheduler.changes import Changes, StaleRead
 from ..sql.schema import Tables
 from ..sql.store import SqlStore
-from ..sql.transaction import SqlTransaction
 from .comparing import (
     PAGE,
     Counts,
@@ -33,9 +29,8 @@ from .comparing import (
     projection_tables,
     stored_counts,
     stray_labels,
-    within,
 )
-from .lanes import is_usable, remake_chore_lanes
+from .lanes import chore_lanes, is_usable
 from .log import FIRST, LAST, Log, Progress, Slice
 
 _MARK = "\x1frebuild"  # The name of its memo; no user's name has that character.
@@ -70,33 +65,42 @@ class Rebuild:
 
     def _begin(self) -> tuple[int, dict[sa.Table, dict[Key, int]]]:
         """Returns the head's position, and what the counts said at that position."""
-        tables = self._tables
-        with self._store.transaction() as transaction:
-            connection, head = transaction.connection, transaction.log.head.position
+        tables, database = self._tables, self._store.database
+        database.check_writable()
+        with database.connect() as connection:
             _restore_tables(connection, tables)
+        self._store.commit(Changes(memos=[(_MARK, 0, self._token)]))
+        self._drop_unusable_rows()
+        with self._log.snapshot() as log:
+            counted = {table: stored_counts(log.connection, table) for table in self._counts.by_table(tables)}
+            return log.head.position, counted
+
+    def _drop_unusable_rows(self) -> None:
+        """Those past the log's end, and counts that are no numbers. No commit has written any of them."""
+        tables = self._tables
+        head = sa.select(sa.func.coalesce(sa.func.max(tables.events.c.position), 0)).scalar_subquery()
+        with self._store.database.connect() as connection:
             for table in (tables.executions, tables.due):
-                self._mended += connection.execute(table.delete().where(table.c.position > head)).rowcount
-            counted = {table: stored_counts(connection, table) for table in self._counts.by_table(tables)}
-            for table, counts in counted.items():
-                if not all(type(count) is int and abs(count) < 2**48 for count in counts.values()):
-                    connection.execute(table.delete())
-                    counts.clear()
-            self._store.database.insert(connection, Insert.updating(tables.memos), [(_MARK, head, self._token)])
-            transaction.commit(wake_workers=False)
-        return head, counted
+                self._mended += self._delete(connection, table, table.c.position > head)
+            for table in self._counts.by_table(tables):
+                for key, count in stored_counts(connection, table).items():
+                    if not (type(count) is int and abs(count) < 2**48):
+                        self._delete(connection, table, sa.tuple_(*table.primary_key) == key)
+
+    def _delete(self, connection: sa.Connection, table: sa.Table, where: sa.ColumnElement[bool]) -> int:
+        return self._store.database.patiently(lambda: connection.execute(table.delete().where(where)).rowcount)
 
     def _mend_slice(self, after: int, head: int) -> int:
         with self._log.snapshot() as log:
             piece = log.slice_after(after, head)
-            expected = Expected(self._fold(piece, head))
+            executions = {each.stream: each for each in self._fold(piece, head)}
+            expected = Expected(executions.values())
             wrong = {position for position, _ in differences(log, piece, expected)}
         self._mended += len(wrong)
-        if wrong or expected.due:
-            with self._store.transaction() as transaction:
-                if wrong:
-                    self._replace_rows(transaction, piece, expected)
-                wake_lanes(transaction, expected.due.values())
-                transaction.commit(wake_workers=True)
+        if wrong:
+            self._replace_rows(piece, executions)
+        elif expected.due:
+            self._store.commit(Changes(lanes_woken=expected.as_changes().lanes_woken))
         return piece.until
 
     def _fold(self, piece: Slice, head: int) -> Iterator[ExecutionState]:
@@ -112,26 +116,34 @@ class Rebuild:
                 self._events, self._executions = self._events + len(then), self._executions + 1
                 yield execution
 
-    def _replace_rows(self, transaction: SqlTransaction, piece: Slice, expected: Expected) -> None:
-        streams = {ExecutionState.prefix + row.id for row in expected.listing.values()}
-        if moved := streams.intersection(transaction.log.streams_after(self._log.head.position)):
-            for _, history in groupby(transaction.log.read(moved), attrgetter("originator_id")):
-                expected.put(folded(history))
-        for table in (self._tables.executions, self._tables.due):
-            transaction.connection.execute(table.delete().where(within(table, piece)))
-        save_rows(transaction, expected)
+    def _replace_rows(self, piece: Slice, executions: dict[str, ExecutionState]) -> None:
+        """An execution that moves on meanwhile is left to the next try, so that it cannot hold up the rest."""
+        left = list(executions)
+        own = sorted(each.position for each in executions.values())
+        gaps = zip([piece.after, *own], [*(position - 1 for position in own), piece.until], strict=True)
+        strays = [(after, until) for after, until in gaps if after < until]
+        while left or strays:
+            trying = left
+            while True:
+                changes = Expected(executions[stream] for stream in trying).as_changes()
+                changes.versions = [(stream, executions[stream].version) for stream in trying]
+                changes.ranges_cleared = strays + [(row.position - 1, row.position) for row in changes.listing]
+                try:
+                    self._store.commit(changes)
+                    break
+                except StaleRead as conflict:
+                    trying = [stream for stream in trying if stream not in conflict.keys]
+            left, strays = list(set(left).difference(trying)), []
+            executions |= {stream: folded(history) for stream, history in self._store.read(left).all_readable().items()}
 
     def _drop_stray_labels(self) -> None:
         labels, after = self._tables.labels, None
-        query = labels.delete().where(labels.c.label == sa.bindparam("text"), labels.c.position == sa.bindparam("at"))
         while True:
             with self._log.snapshot() as log:
                 strays, after = stray_labels(log, after)
-            if strays:
-                self._mended += len(strays)
-                with self._store.transaction() as transaction:
-                    transaction.connection.execute(query, [{"text": text, "at": at} for text, at in strays])
-                    transaction.commit(wake_workers=False)
+            with self._store.database.connect() as connection:
+                for stray in strays:
+                    self._mended += self._delete(connection, labels, sa.tuple_(*labels.c) == tuple(stray))
             if after is None:
                 return
 
@@ -142,41 +154,33 @@ class Rebuild:
             past, query = Past(log.history), lanes.select().order_by(lanes.c.key).limit(PAGE)
             page = log.read(query)
             while page:
-                rows = map(LaneRow._make, page)
-                unusable += [row.key for row in rows if not is_usable(row, lambda name: past.flow(name).before(LAST))]
+                unusable += [row[0] for row in page if not is_usable(row, lambda name: past.flow(name).before(LAST))]
                 page = log.read(query.where(lanes.c.key > sa.literal(page[-1][0])))
-        if unusable:
-            with self._store.transaction() as transaction:
-                drop = lanes.delete().where(lanes.c.key == sa.bindparam("unusable"))
-                transaction.connection.execute(drop, [{"unusable": key} for key in unusable])
-                transaction.commit(wake_workers=False)
+        with self._store.database.connect() as connection:
+            for key in unusable:
+                self._delete(connection, lanes, lanes.c.key == sa.literal(key))
 
     def _remake_chore_lanes(self) -> None:
-        names = self._store.flow_names()
-        for start in range(0, len(names), _FLOWS_AT_ONCE):
-            with self._store.transaction() as transaction:
-                remake_chore_lanes(transaction, names[start : start + _FLOWS_AT_ONCE])
-                transaction.commit(wake_workers=True)
+        streams = [FlowState.prefix + name for name in self._store.flow_names()]
+        for start in range(0, len(streams), _FLOWS_AT_ONCE):
+            histories = self._store.read(streams[start : start + _FLOWS_AT_ONCE]).events.values()
+            self._store.commit(chore_lanes(histories, self._store.now()))
 
     def _correct_counts(self, counted: dict[sa.Table, dict[Key, int]]) -> None:
         """Workers only add what their events change, so counts that were off at the start are off by the same now."""
-        memos = self._tables.memos
-        with self._store.transaction() as transaction:
-            connection = transaction.connection
-            mark = memos.delete().where(memos.c.name == _MARK, memos.c.value == self._token)
-            is_latest = connection.execute(mark).rowcount  # Two rebuilds must not both make the correction.
-            for table, right in self._counts.by_table(self._tables).items():
-                if dict(right) == counted[table]:
-                    continue
-                if not is_latest:
-                    raise NotAllowed("Another rebuild began after this one and takes over. Let that one finish.")
-                counts = Counter(stored_counts(connection, table))
-                counts.update(right)
-                counts.subtract(counted[table])
-                connection.execute(table.delete())
-                rows = [(*key, count) for key, count in counts.items() if count]
-                self._store.database.insert(connection, Insert(table), rows)
-            transaction.commit(wake_workers=False)
+        for table, right in self._counts.by_table(self._tables).items():
+            right.subtract(counted[table])
+        correction = self._counts.as_changes()
+        if not correction.is_empty:
+            # Two rebuilds must not both make it.
+            correction.memos_read, correction.memos = [(_MARK, self._token)], [(_MARK, 0, "")]
+            try:
+                self._store.commit(correction)
+            except StaleRead:
+                raise NotAllowed("Another rebuild began after this one and takes over. Let that one finish.") from None
+            with self._store.database.connect() as connection:
+                for table in counted:
+                    self._delete(connection, table, list(table.c)[-1] == 0)
 
 
 def _restore_tables(connection: sa.Connection, tables: Tables) -> None:
@@ -194,16 +198,3 @@ def folded(history: Iterable[Recorded]) -> ExecutionState:
     execution = ExecutionState.fold(None, history)
     assert execution is not None
     return execution
-
-
-def save_rows(transaction: SqlTransaction, expected: Expected) -> None:
-    transaction.listing.save(list(expected.listing.values()), list(expected.labels))
-    transaction.lanes.save_due(list(expected.due.values()), [])
-
-
-def wake_lanes(transaction: SqlTransaction, rows: Iterable[DueRow]) -> None:
-    """Held work too: the worker that looks finds the hold again, and records nothing new."""
-    soonest: dict[str, int] = {}
-    for row in rows:
-        soonest[row.lane] = min(row.due_at, soonest.get(row.lane, row.due_at))
-    transaction.lanes.wake([LaneRow(key, lane_with(key).flow, at) for key, at in soonest.items()])

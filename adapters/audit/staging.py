@@ -1,7 +1,8 @@
 """Loads an export into a scratch file, where it can be read one execution at a time; and from there into a ledger."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,19 +11,19 @@ import sqlalchemy as sa
 
 from ...domain.chain import SALT_BYTES
 from ...domain.errors import NotAllowed
+from ...domain.flow import FlowState
 from ...projections.problems import ProblemKind, Problems
-from ...scheduler.store import Head
-from ..sql.database import Database, Insert
+from ...scheduler.changes import Changes, Head
+from ..sql.database import Rows
 from ..sql.opening import create_ledger
 from ..sql.sqlite import Sqlite
 from ..sql.store import SqlStore
-from ..sql.transaction import SqlTransaction
 from .chain import ChainCheck, head_text
 from .comparing import Counts, Expected
 from .export_format import BadExport, File, Header, open_export
-from .lanes import remake_chore_lanes
+from .lanes import chore_lanes
 from .log import Log, Progress
-from .rebuilding import folded, save_rows, wake_lanes
+from .rebuilding import folded
 from .verifying import HistoryCheck, Verification, report
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 2048, 8 * 1024 * 1024
@@ -69,26 +70,23 @@ class Staged:
 
     def project(self) -> None:
         """Makes the scratch copy's own projections."""
-        store = SqlStore(self.database, None)
-        with store.transaction() as transaction:
+        with self.database.exclusive() as connection:
             log = Log(self.database)
-            log.connection, log.head = transaction.connection, transaction.log.head
-            _project(log, transaction, self._progress)
-            transaction.commit(wake_workers=False)
+            log.connection, log.head = connection, self.header.head
+            _project(log, partial(self.database.apply, connection), self._progress)
 
     def copy_into(self, store: SqlStore) -> None:
         """In one transaction, so that a crash leaves the ledger as empty as it was."""
-        database, tables = store.database, store.database.tables
-        with Log(self.database).snapshot() as log, store.transaction() as transaction:
-            connection = transaction.connection
-            if transaction.log.head.position:
+        database, tables, now = store.database, store.database.tables, store.now()
+        flows = SqlStore(self.database, None).flow_names()
+        with Log(self.database).snapshot() as log, database.exclusive() as connection:
+            if connection.scalar(sa.select(sa.func.max(tables.events.c.position))):
                 raise NotAllowed(f"{database.where} already has a history. Import into a new or empty ledger.")
             connection.execute(tables.meta.update().values(ledger_id=self.header.ledger_id))
-            _insert_all(database, connection, Insert(tables.events), log.rows("Importing", self._progress))
-            _project(log, transaction, self._progress)
-            for name in transaction.log.flow_names():
-                remake_chore_lanes(transaction, [name])
-            transaction.commit(wake_workers=True)
+            _insert_all(partial(database.insert, connection, tables.events), log.rows("Importing", self._progress))
+            _project(log, partial(database.apply, connection), self._progress)
+            for name in flows:
+                database.apply(connection, chore_lanes([log.history(FlowState.prefix + name)], now))
 
     def _load(self, file: File) -> None:
         database = self.database
@@ -100,12 +98,12 @@ class Staged:
                 connection.exec_driver_sql("PRAGMA journal_mode = OFF").all()
                 connection.exec_driver_sql("PRAGMA synchronous = OFF")
             self._chain = ChainCheck(self.header.ledger_id, self._anchor, self.problems)
-            with database.locked() as locked:
+            with database.exclusive() as connection:
                 # The chain or the replay reports rows that collide; they must not stop the load.
-                insert = Insert(database.tables.events, "ON CONFLICT DO NOTHING")
-                _insert_all(database, locked.connection, insert, self._checked(reader.rows()))
-                stored = locked.connection.scalar(sa.select(sa.func.count()).select_from(insert.table))
-                database.commit(locked)
+                events = database.tables.events
+                insert = partial(database.insert, connection, events, on_conflict="IGNORE")
+                _insert_all(insert, self._checked(reader.rows()))
+                stored = connection.scalar(sa.select(sa.func.count()).select_from(events))
         self._chain.finish()
         found = Head(self._chain.position, self._chain.hash)
         if found != self.header.head:
@@ -133,30 +131,25 @@ def _is_payload_of(name: str, salted: bytes) -> bool:
         return False
 
 
-def _insert_all(database: Database, connection: sa.Connection, insert: Insert, rows: Iterable[Sequence[Any]]) -> None:
+def _insert_all(insert: Callable[[Rows], None], rows: Iterable[Sequence[Any]]) -> None:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
         size += len(row[4]) + len(row[6] or b"")
         if len(batch) == _ROWS_AT_ONCE or size > _BYTES_AT_ONCE:
-            database.insert(connection, insert, batch)
+            insert(batch)
             batch, size = [], 0
-    database.insert(connection, insert, batch)
+    insert(batch)
 
 
-def _project(log: Log, transaction: SqlTransaction, progress: Progress) -> None:
+def _project(log: Log, write: Callable[[Changes], None], progress: Progress) -> None:
     """Fills empty projections."""
     counts, expected = Counts(), Expected()
-
-    def save() -> None:
-        save_rows(transaction, expected)
-        wake_lanes(transaction, expected.due.values())
-
     for history in log.executions("Making the lists", progress):
         counts.add(execution := folded(history))
         expected.put(execution)
         if len(expected.listing) == _EXECUTIONS_AT_ONCE:
-            save()
+            write(expected.as_changes())
             expected = Expected()
-    save()
-    transaction.listing.count(counts.tallies, counts.activity)
+    write(expected.as_changes())
+    write(counts.as_changes())

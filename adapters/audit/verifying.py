@@ -16,7 +16,7 @@ from ...projections.past import Past
 from ...projections.problems import Problem, ProblemKind, Problems
 from ...projections.replay import Replay
 from ...projections.turns import Turn, check_turns
-from ...scheduler.store import Head
+from ...scheduler.changes import Head
 from ..sql.database import Rows
 from .chain import ChainCheck, digest_in, head_text
 from .comparing import Counts, Expected, differences, misshapen, projection_tables, stored_counts, stray_labels

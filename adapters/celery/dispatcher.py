@@ -12,8 +12,7 @@ from typing import Any, Self
 from kombu import Queue
 
 from ...domain.errors import LedgerError, NotAllowed
-from ...scheduler import desk
-from ...scheduler.batch import Batch
+from ...domain.times import to_micros
 from ...scheduler.claims import Claimant
 from ...scheduler.tick import SWEEP_SECONDS
 from ..ledger import Ledger
@@ -63,23 +62,18 @@ class Dispatcher:
 
     def _count_work(self) -> int:
         """It also recovers lost attempts, takes in hosts' starts and fires schedules, however busy the workers."""
-        ledger, upkeep = self._ledger, self._ledger._upkeep()
-        presence = upkeep.presence
+        ledger, node = self._ledger, self._ledger._node
+        store, presence = node.writer.store, node.presence
         if time.monotonic() >= self._sweep_at:
             self._sweep_at, self._foreign_lanes = time.monotonic() + SWEEP_SECONDS, ()
-        elif ledger._store.seconds_until_work(self._foreign_lanes) > 0:
+        elif store.backlog(self._foreign_lanes).seconds_until_work(to_micros(store.now())) > 0:
             return 0
-        is_news = self._is_worker and not presence.working
-        presence.working |= self._is_worker
-
-        def command(batch: Batch) -> tuple[int, Collection[str]]:
-            if is_news:
-                presence.renew(batch)
-            upkeep(batch)
-            claimant = Claimant(self._max_hints, ledger._codebook.has_all, self._foreign_lanes)
-            return desk.count_claimable(batch, claimant), claimant.skip_lanes
-
-        wanted, self._foreign_lanes = ledger._write(command, presence.id)
+        if self._is_worker and not presence.working:
+            presence.working = True
+            node.writer.submit(presence.renew, presence.id)
+        claimant = Claimant(self._max_hints, ledger._codebook.has_all, self._foreign_lanes)
+        wanted, claimant = node.external_claims.count_claimable(claimant)
+        self._foreign_lanes = claimant.skip_lanes
         return wanted
 
     def _top_up(self, connection: Any, wanted: int) -> None:

@@ -15,7 +15,6 @@ from ...domain.errors import StoreUnavailable
 from ...domain.outcomes import Failed, Outcome, error_detail
 from ...domain.vocabulary import ErrorKind
 from ...scheduler import desk
-from ...scheduler.batch import Batch
 from ...scheduler.blocked_steps import BlockedSteps
 from ...scheduler.claims import Claimant
 from ...scheduler.pools import DEFAULT_THREADS
@@ -71,14 +70,15 @@ class Slots:
                 skip_flows=blocked.crowded_flows(1) if is_substitute else (),
                 hung=blocked.hung(),
             )
-            claimed = ledger._write(lambda batch: desk.claim(batch, claimant, _ACTOR, ledger._lease), _ACTOR)
+            claimed = ledger._node.external_claims.claim(desk.Executor(_ACTOR, ledger._lease), claimant)
             slot.held = claimed[0] if claimed else None
         return bool(claimed)
 
 
 class _Slot:
     def __init__(self, slots: Slots) -> None:
-        ledger = self._ledger = slots.ledger
+        ledger = slots.ledger
+        self._claims = ledger._node.external_claims
         self._slots, self._alarm = slots, threading.Event()
         self._runner = Runner(
             ledger._codebook, ledger._hooks, ledger._store.ledger_id, ledger._clock, self._alarm.set, slots.blocked
@@ -136,7 +136,9 @@ class _Slot:
                 self._substitute.start()
             if time.monotonic() >= renew_at:
                 renew_at = time.monotonic() + interval
-                if not self._persist(partial(desk.renew, ticket=ticket)):
+                if not self._persist(
+                    partial(self._claims.renew, desk.Executor(_ACTOR, ticket.lease), [(ticket, None)])
+                )[0]:
                     self.held = None
                     return
             self._alarm.wait(min(renew_at - time.monotonic(), runner.seconds_to_next_timeout(), TURN_SECONDS))
@@ -152,15 +154,15 @@ class _Slot:
     def _record(self, ticket: desk.Ticket, outcome: Outcome | None) -> None:
         if outcome is None:
             self.held = None
-            self._ledger._write(partial(desk.hand_back, ticket=ticket), _ACTOR)
+            self._claims.report(ticket, None)
         else:
-            self.held = self._persist(partial(desk.report, ticket=ticket, outcome=outcome))
+            self.held = self._persist(partial(self._claims.report, ticket, outcome))
 
-    def _persist(self, command: Callable[[Batch], T]) -> T:
+    def _persist(self, call: Callable[[], T]) -> T:
         """An outage of the database must not cost a step its result."""
         while True:
             try:
-                return self._ledger._write(command, _ACTOR)
+                return call()
             except StoreUnavailable as error:
                 log.warning("The task could not use the ledger, and will try again. %s", error)
                 time.sleep(1)

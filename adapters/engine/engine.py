@@ -4,29 +4,26 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from hashlib import sha256
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import orjson
 
-from ...domain import attempts
 from ...domain.definition import StepSpec
 from ...domain.errors import InvalidArgument, UnstorableValue
 from ...domain.names import checked_name
-from ...domain.outcomes import Failed, Filtered, Listed, Outcome, Succeeded, error_detail
+from ...domain.outcomes import Filtered, Listed, Outcome, Succeeded
 from ...domain.values import encode
-from ...domain.vocabulary import ErrorKind
-from ...scheduler import desk
+from ...scheduler.assignments import Assignment
 from ...scheduler.batch import Batch
+from ...scheduler.changes import Holding
 from ...scheduler.claims import Claimant
 from ...scheduler.classify import failure_of
 from ...scheduler.codebook import STEP_TYPES, signature_of
+from ...scheduler.desk import Executor, ExternalClaims
 from ...scheduler.hooks import Hooks
 from ...scheduler.presence import checked_lease
-from ...scheduler.store import Holding
 from ...scheduler.tasks import MAX_LOOP_ITEMS
 from .jobs import Job, Token
-
-T = TypeVar("T")
 
 ENGINE_PREFIX = "engine:"
 MAX_CLAIM = 100
@@ -34,11 +31,6 @@ MAX_LISTED = 10_000
 """Tokens in one heartbeat; also an engine's step types, and its flows."""
 
 _MAX_NAME_LENGTH = 100  # A claim's actor is this name and more, and must itself be a name.
-_TIMED_OUT = Failed(ErrorKind.TIMEOUT, error_detail("TimeoutError", "The step was still running at its deadline."))
-
-
-class Write(Protocol):
-    def __call__(self, command: Callable[[Batch], T], by: str) -> T: ...
 
 
 class Engine:
@@ -51,8 +43,7 @@ class Engine:
         flows: Iterable[str],
         lease: float | timedelta | str,
         ledger_id: str,
-        write: Write,
-        upkeep: Callable[[], desk.Upkeep],
+        claims: Callable[[], ExternalClaims],
         hooks: Hooks,
     ) -> None:
         self.name, self.lease = checked_name(name, "An engine's name"), checked_lease(lease)
@@ -60,8 +51,11 @@ class Engine:
             raise InvalidArgument(f"An engine's name is at most {_MAX_NAME_LENGTH} characters, got {len(name)}.")
         self.step_types = frozenset(checked_name(each, "A step type") for each in _listed(step_types, "step_types"))
         self.flows = frozenset(checked_name(each, "A flow's name") for each in _listed(flows, "flows"))
-        self._ledger_id, self._write, self._upkeep, self._hooks = ledger_id, write, upkeep, hooks
-        self._actor = ENGINE_PREFIX + name
+        self._ledger_id, self._claims, self._hooks = ledger_id, claims, hooks
+        # Replicas with other abilities, as during a deploy, get another entry in the roster.
+        abilities = sha256(orjson.dumps([sorted(self.step_types), sorted(self.flows)])).hexdigest()
+        entry = f"{ENGINE_PREFIX}{name}:{abilities[:8]}" if self.step_types or self.flows else None
+        self._executor = Executor(ENGINE_PREFIX + name, self.lease, entry, self._holdings)
 
     def claim(self, limit: int = 1) -> list[Job]:
         """The first step of up to `limit` due attempts; none if nothing is due. It also recovers lost claims."""
@@ -69,15 +63,8 @@ class Engine:
             raise InvalidArgument(f"limit must be a whole number from 1 to {MAX_CLAIM}, got {limit!r}.")
         if not (self.step_types or self.flows):
             raise InvalidArgument(f"Engine {self.name!r} can run nothing yet. Give it step_types or flows.")
-        upkeep = self._upkeep()
-
-        def command(batch: Batch) -> list[Job]:
-            self._announce(batch)
-            upkeep(batch)
-            claimed = desk.claim(batch, Claimant(limit, self._can_run), self._actor, self.lease)
-            return [Job.of(each, self._ledger_id, batch.now) for each in claimed]
-
-        return self._write(command, self._actor)
+        claimed = self._claims().claim(self._executor, Claimant(limit, self._can_run))
+        return [Job.of(each, self._ledger_id) for each in claimed]
 
     def report(
         self,
@@ -96,58 +83,35 @@ class Engine:
         """
         read = Token.read(token, self._ledger_id)
         outcome = self._outcome(read, output, goto, error, skipped)
-
-        def command(batch: Batch) -> Job | None:
-            held = desk.report(batch, read.ticket, outcome)
-            if held and not self._can_go_on(held):
-                desk.hand_back(batch, held.ticket)
-                return None
-            return held and Job.of(held, self._ledger_id, batch.now)
-
-        return self._write(command, self._actor)
+        held = self._claims().report(read.ticket, outcome, self._can_go_on)
+        return held and Job.of(held, self._ledger_id)
 
     def heartbeat(self, tokens: Iterable[str]) -> list[str]:
         """Renews the leases of these jobs, and returns the tokens of those to stop working on."""
         read = {token: Token.read(token, self._ledger_id) for token in _listed(tokens, "tokens")}
-
-        def command(batch: Batch) -> list[str]:
-            self._announce(batch)
-            batch.preload(each.ticket.execution_id for each in read.values())
-            return [token for token, each in read.items() if not _keep(batch, each)]
-
-        return self._write(command, self._actor)
+        stands = self._claims().renew(self._executor, [(each.ticket, each.deadline) for each in read.values()])
+        return [token for token, it_stands in zip(read, stands, strict=True) if not it_stands]
 
     def hand_back(self, token: str) -> None:
         """Gives the attempt up with nothing spent. Its next claim begins at the step that has no report."""
-        ticket = Token.read(token, self._ledger_id).ticket
-        self._write(lambda batch: desk.hand_back(batch, ticket), self._actor)
+        self._claims().report(Token.read(token, self._ledger_id).ticket, None)
 
     def _can_run(self, flow: str, steps: list[StepSpec]) -> bool:
         """Never a background step: its result reaches the next one in a worker's memory."""
         return all(not step.background and (flow in self.flows or step.uses in self.step_types) for step in steps)
 
-    def _can_go_on(self, held: desk.Held) -> bool:
+    def _can_go_on(self, assignment: Assignment) -> bool:
         """A route may lead back to a step from before the place where the claim began."""
-        return not (self.step_types or self.flows) or self._can_run(held.assignment.flow, [held.assignment.move.step])
+        return not (self.step_types or self.flows) or self._can_run(assignment.flow, [assignment.move.step])
 
-    def _announce(self, batch: Batch) -> None:
-        """Tells other workers what it runs, so that they do not hold that work as lacking code."""
-        if not (self.step_types or self.flows):
-            return
-        # Replicas with other abilities, as during a deploy, get another entry.
-        abilities = sha256(orjson.dumps([sorted(self.step_types), sorted(self.flows)])).hexdigest()
-        worker = f"{self._actor}:{abilities[:8]}"
+    def _holdings(self, batch: Batch) -> list[Holding]:
         steps = {STEP_TYPES: [StepSpec(name=name, uses=name) for name in self.step_types]}
         batch.preload_flows(self.flows)
         for name in self.flows:
             steps[name] = [step for each in batch.flow(name).versions.values() for step in each.definition.steps]
-        desk.keep_lease(batch, worker, self.lease, place="engine")
-        batch.transaction.roster.hold(
-            [
-                Holding(worker, flow, 0, orjson.dumps(list({signature_of(s, s.filtered) for s in specs})).decode())
-                for flow, specs in steps.items()
-            ]
-        )
+        signatures = {flow: {signature_of(each, each.filtered) for each in specs} for flow, specs in steps.items()}
+        entry = self._executor.entry or ""
+        return [Holding(entry, flow, 0, orjson.dumps(list(own)).decode()) for flow, own in signatures.items()]
 
     def _outcome(
         self, token: Token, output: Any, goto: str | None, error: BaseException | None, skipped: bool
@@ -174,19 +138,6 @@ class Engine:
             return Succeeded(encode(output, "output"), None if goto is None else checked_name(goto, "goto"))
         except UnstorableValue as unstorable:
             return failure_of(unstorable)
-
-
-def _keep(batch: Batch, token: Token) -> bool:
-    ticket = token.ticket
-    stands = desk.renew(batch, ticket)
-    if stands and token.deadline and batch.now >= token.deadline:
-        execution = batch.execution(ticket.execution_id)
-        move = attempts.current_move(execution, batch.flow(execution.flow))
-        if (move.step.name, move.visit, move.item) == (ticket.step, ticket.visit, ticket.item):
-            if held := desk.report(batch, ticket, _TIMED_OUT):  # The step's rule says to continue.
-                desk.hand_back(batch, held.ticket)
-            return False
-    return stands
 
 
 def _listed(values: Iterable[str], what: str) -> list[str]:

@@ -68,11 +68,11 @@ class Job:
     lease_seconds: float
 
     @classmethod
-    def of(cls, held: Held, ledger_id: str, now: datetime) -> "Job":
-        ticket, assignment = held
+    def of(cls, held: Held, ledger_id: str) -> "Job":
+        ticket, assignment, since = held
         move, settings = assignment.move, decode(assignment.version.settings)
         lists_items = move.action is Action.LIST_ITEMS
-        deadline = None if move.step.timeout is None else now + move.step.timeout
+        deadline = None if move.step.timeout is None else since + move.step.timeout
         return cls(
             token=str(Token(ledger_id, ticket, lists_items, deadline)),
             execution_id=assignment.execution_id,

@@ -83,7 +83,8 @@ class Follower(Generic[T]):
         """Positions are given under the write lock, so none below the head is still to come."""
         if self._ready:
             return True
-        application, head = self._store().application, self._head()
+        application = self._store().application
+        head = application.recorder.durable_head().position if self._head() > self._read_to else self._read_to
         while not self._ready and self._read_to < head:
             end = min(head, self._read_to + _POSITIONS_PER_READ)
             rows = application.recorder.select_notifications(self._read_to + 1, PAGE, end, self._names)

@@ -11,7 +11,7 @@ from .questioning import Questioning
 class Auditing(Exporting, Questioning):
     def head(self) -> str:
         """A digest of the whole log so far. Keep it elsewhere, and later give it to `verify` as the anchor."""
-        return head_text(self._store.application.recorder.head())
+        return head_text(self._store.application.recorder.durable_head())
 
     def verify(self, anchor: str | None = None, progress: Progress | None = None) -> Verification:
         """Checks the hash chain, the payloads and the projections, and decides every decision again.

@@ -11,12 +11,11 @@ from typing import Unpack, cast
 from ...domain.errors import InvalidArgument
 from ...domain.names import checked_name
 from ...scheduler.batch import Batch
-from ...scheduler.inbox import absorb_inbox
+from ...scheduler.inbox import require_in_log
 from ..sql.finding import MAX_PAGE, Filter, Finder
 from .bulk_actions import Action, BulkResult, act_on_each, cancel, rerun, resolve
 from .operating import Operating, note_payload
 from .reading import Reading
-from .rehearsal import Rehearsal
 
 PIECE = 250
 """Executions to a commit. Higher holds up workers for longer; lower spends more syncs."""
@@ -78,12 +77,11 @@ class Bulk(Operating, Reading):
             checked_name(by, "by")
         pace = _checked_pace(options.get("per_second"))
         act = partial(act_on_each, action, note_payload(options.get("note")), filter, options.get("zone", UTC))
+        self._absorb_inbox()
         selected = self._select(ids, filter, options.get("everything", False))
 
         def command(piece: builtins.list[str], batch: Batch) -> builtins.list[BulkResult]:
-            batch.preload(id for id in piece if id.isprintable())
-            while not all(batch.find_execution(id) for id in piece if id.isprintable()) and absorb_inbox(batch):
-                pass
+            require_in_log(batch, [id for id in piece if id.isprintable()])
             return act(batch, piece)
 
         size = PIECE if dry_run else max(1, int(min(PIECE, pace / _PACED_COMMITS_PER_SECOND)))
@@ -91,7 +89,7 @@ class Bulk(Operating, Reading):
         for start in range(0, len(selected), size):
             piece = selected[start : start + size]
             if dry_run:
-                answers = act(Rehearsal(self._store, piece), piece)
+                answers = self._rehearse(partial(command, piece))
             else:
                 time.sleep(max(0, next_at - time.monotonic()))
                 began = time.monotonic()

@@ -21,6 +21,7 @@ from ...scheduler.clock import Clock
 from ...scheduler.codebook import Codebook
 from ...scheduler.flows import checked_policy
 from ...scheduler.hooks import Hooks
+from ...scheduler.inbox import InboxFirst, absorb_inbox
 from ...scheduler.node import CommitListener, Node
 from ...scheduler.presence import checked_lease
 from ..django_connections import django_connections
@@ -104,7 +105,30 @@ class Core:
 
     def _write(self, command: Callable[[Batch], T], by: str | None) -> T:
         """Without `by`, the actor is the operating system's user."""
-        return self._node.writer.submit(command, system_user() if by is None else checked_name(by, "by"))
+        actor = system_user() if by is None else checked_name(by, "by")
+        while True:
+            try:
+                return self._node.writer.submit(command, actor)
+            except InboxFirst:
+                self._absorb_inbox()
+
+    def _rehearse(self, command: Callable[[Batch], T]) -> T:
+        """A dry run: the same command in a unit of work that is never committed."""
+        batch = Batch(self._store)
+        while True:
+            try:
+                return command(batch)
+            except InboxFirst:
+                absorb_inbox(batch)
+
+    def _absorb_inbox(self) -> None:
+        """Moves the starts that hosts have committed by now into the log, where this ledger may write."""
+        store = self._store
+        if not store.database.refusal_to_write and store.in_inbox():
+            oldest, newest = store.inbox_span()
+            while oldest is not None and newest is not None and oldest <= newest:
+                self._node.writer.submit(absorb_inbox, system_user())
+                oldest, _ = store.inbox_span()
 
     def _after_fork(self) -> None:
         self._own_node, self._making_node = None, threading.Lock()

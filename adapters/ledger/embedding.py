@@ -6,7 +6,6 @@ from functools import cached_property
 from weakref import WeakSet
 
 from ...projections.timeline import Entry
-from ...scheduler.desk import Upkeep
 from ..engine import Engine
 from ..following import Alert, Follower, Subscription
 from ..following.alerts import ALERTING_EVENTS, DEFAULT_TRIES, alert_of
@@ -14,8 +13,6 @@ from .reading import Reading
 
 
 class Embedding(Reading):
-    _own_upkeep: Upkeep | None = None
-
     def engine(
         self,
         name: str,
@@ -30,7 +27,9 @@ class Embedding(Reading):
         lease: how long a job stays claimed without a report or a heartbeat; the ledger's if not given.
         """
         lease = self._lease if lease is None else lease
-        return Engine(name, step_types, flows, lease, self._store.ledger_id, self._write, self._upkeep, self._hooks)
+        return Engine(
+            name, step_types, flows, lease, self._store.ledger_id, lambda: self._node.external_claims, self._hooks
+        )
 
     def follow(self, after: int | None = 0, *, events: Iterable[str] | None = None) -> Follower[Entry]:
         """Every event past a position, in order, waiting at the end for more. `None` begins at the end.
@@ -67,9 +66,3 @@ class Embedding(Reading):
     def _subscriptions(self) -> WeakSet[Subscription]:
         """Each is kept alive by its thread."""
         return WeakSet()
-
-    def _upkeep(self) -> Upkeep:
-        presence = self._node.presence  # A forked child has another.
-        if self._own_upkeep is None or self._own_upkeep.presence is not presence:
-            self._own_upkeep = Upkeep(presence)
-        return self._own_upkeep

@@ -4,9 +4,7 @@ import builtins
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
-from typing import Unpack, cast
-
-import sqlalchemy as sa
+from typing import Unpack
 
 from ...domain import requests
 from ...domain.errors import InvalidArgument, NotAllowed
@@ -20,8 +18,8 @@ from ...domain.work import Work
 from ...projections.due import lane_with
 from ...scheduler.batch import Batch
 from ...scheduler.chores import CHORES
+from ...scheduler.holds import running_now
 from ..sql.finding import MAX_PAGE, Filter, Finder
-from ..sql.transaction import SqlTransaction
 from .auditing import Auditing
 from .bulk import Bulk, BulkOptions, filter_in
 from .bulk_actions import NO_LONGER_MATCHES, BulkResult
@@ -42,8 +40,7 @@ class Erasing(Bulk, Auditing):
         if options.get("note"):
             raise InvalidArgument("A purge takes no note: it erases notes.")
         cutoff = None if older_than is None else self.now() - parse_duration(older_than)
-        if not options.get("dry_run"):
-            self._take_mail()
+        self._absorb_inbox()
         if cutoff is not None and ids is None:
             ids = self._ended_by(cutoff, filter_in(options))
         results = self._act_on_many(partial(_purge, cutoff), ids, options)
@@ -77,14 +74,14 @@ class Erasing(Bulk, Auditing):
 
     def _unfinished_attempts(self, batch: Batch, flow: FlowState, through: int) -> Iterator[str]:
         """Those that are running, and one from each lane that resumes attempts on a version up to `through`."""
-        batch.projector.write_due()
-        batch.projector.write_listing()
-        transaction, lanes = cast(SqlTransaction, batch.transaction), self._store.database.tables.lanes
-        yield from (each.id for each in transaction.listing.running() if each.flow == flow.id)
-        keys = transaction.connection.scalars(sa.select(lanes.c.key).where(lanes.c.flow == flow.id))
-        resuming = (lane for lane in map(lane_with, keys) if lane.kind is None and lane.track not in CHORES)
-        old = [lane.key for lane in resuming if lane.version <= through]
-        yield from (row.id for row in transaction.lanes.heads(old, 1))
+        # An attempt that moves between the reads is running before or after, so it is seen at least once.
+        yield from (each.id for each in running_now(batch) if each.flow == flow.id)
+        lanes = map(lane_with, batch.store.lanes_of(flow.id))
+        resuming = (lane for lane in lanes if lane.kind is None and lane.track not in CHORES)
+        yield from (
+            row.id for row in batch.store.first_rows([each.key for each in resuming if each.version <= through], 1)
+        )
+        yield from (each.id for each in running_now(batch) if each.flow == flow.id)
 
     def _ended_by(self, cutoff: datetime, filter: Filter) -> builtins.list[str]:
         if flow := filter.get("flow"):

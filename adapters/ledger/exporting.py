@@ -108,8 +108,8 @@ class Exporting(Reading):
 
     def _whole_log(self) -> Log:
         """Starts that hosts have committed are moved into the log first, so that a copy of it lacks none."""
-        self._take_mail()
-        if self._store.database.refusal_to_write and self._store.has_mail():
+        self._absorb_inbox()
+        if self._store.database.refusal_to_write and self._store.in_inbox():
             log.warning("Some starts that hosts have committed are not in the log yet. Run a worker to move them in.")
         return Log(self._store.database)
 

@@ -12,7 +12,7 @@ from ...domain.names import checked_name
 from ...domain.values import encode
 from ...domain.work import unknown_execution
 from ...scheduler.batch import Batch
-from ...scheduler.inbox import absorb_inbox
+from ...scheduler.inbox import require_in_log
 from .core import Core
 
 T = TypeVar("T")
@@ -61,8 +61,7 @@ class Operating(Core):
             raise unknown_execution(id)
 
         def act(batch: Batch) -> T:
-            while batch.find_execution(id) is None and absorb_inbox(batch):
-                pass
+            require_in_log(batch, [id])
             return command(batch, batch.execution(id))
 
         return self._write(act, by)

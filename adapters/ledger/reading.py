@@ -6,6 +6,8 @@ from datetime import UTC, datetime, tzinfo
 from itertools import takewhile
 from typing import Unpack
 
+import sqlalchemy as sa
+
 from ...domain import events as e
 from ...domain.errors import UnknownExecution
 from ...domain.execution import ExecutionState
@@ -14,8 +16,6 @@ from ...domain.times import as_utc, from_micros, to_micros
 from ...domain.work import unknown_execution, unknown_flow
 from ...projections.timeline import Entry, timeline
 from ...projections.views import Decision, Execution, FlowInfo, Summary
-from ...scheduler.inbox import absorb_inbox
-from ...scheduler.store import WorkerRow
 from ..sql.finding import Count, Filter, Finder
 from .core import Core
 
@@ -55,6 +55,7 @@ class Reading(Core):
         **filter: Unpack[Filter],
     ) -> builtins.list[Summary]:
         """One page, newest first. For the next, pass the last one's `position` as `after`."""
+        self._absorb_inbox()
         return [Summary.of(row) for row in Finder(self._store.database).page(filter, limit, after, oldest_first)]
 
     def due(
@@ -65,6 +66,7 @@ class Reading(Core):
 
     def counts(self, flow: str | None = None) -> builtins.list[Count]:
         """Executions by flow, status and cause. It costs the same however many there are."""
+        self._absorb_inbox()
         return Finder(self._store.database).counts(flow)
 
     def flow(self, name: str, at: AsOf = None) -> FlowInfo:
@@ -84,25 +86,18 @@ class Reading(Core):
 
     def workers(self) -> builtins.list[WorkerInfo]:
         """Those that are running now."""
-        store, now = self._store, to_micros(self.now())
-        rows = map(WorkerRow._make, store.database.rows(store.statements.workers))
-        return [
-            WorkerInfo(row.id, row.place, from_micros(row.expires_at))
-            for row in rows
-            if row.working and row.place and row.expires_at > now
-        ]
-
-    def _take_mail(self) -> None:
-        """Moves starts that hosts have committed into the log, where this ledger may write."""
-        store = self._store
-        while not store.database.refusal_to_write and store.has_mail() and self._write(absorb_inbox, None):
-            pass
+        database = self._store.database
+        c = database.tables.workers.c
+        live = sa.select(c.id, c.place, c.expires_at).where(
+            c.working, c.place != "", c.expires_at > to_micros(self.now())
+        )
+        return [WorkerInfo(id, place, from_micros(expires_at)) for id, place, expires_at in database.rows(live)]
 
     def _history(self, id: str, at: AsOf = None) -> builtins.list[e.Recorded]:
         store = self._store
         history = store.application.history(ExecutionState, str(id))
         if not history:
-            self._take_mail()  # A start that the host committed is there at once, worker or no worker.
+            self._absorb_inbox()  # A start that the host committed is there at once, worker or no worker.
             history = store.application.history(ExecutionState, str(id))
         if not history:
             raise unknown_execution(id)

@@ -4,6 +4,7 @@ import secrets
 import time
 from base64 import b32hexencode
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,9 @@ import sqlalchemy as sa
 from ...domain import requests
 from ...domain.errors import BatchTooLarge, InvalidArgument
 from ...domain.names import checked_labels, checked_name
-from ...scheduler.batch import Batch
-from ...scheduler.inbox import absorb_inbox
-from ..sql.inbox import post_to_inbox
+from ...scheduler.inbox import InboxFirst
+from ...scheduler.starts import StartExecutions
+from ..sql.inbox import Inbox
 from .core import Core
 
 if TYPE_CHECKING:
@@ -72,6 +73,10 @@ class Starting(Core):
         self._start(flow_name, list(zip(chosen, payloads, strict=True)), ids is None, labels, by, within)
         return chosen
 
+    @cached_property
+    def _inbox(self) -> Inbox:
+        return Inbox(self._store)
+
     def _input_encoder(self, flow_name: str) -> Callable[[Any, str], bytes]:
         return self._codebook.input_encoder(checked_name(flow_name, "A flow's name"))
 
@@ -87,19 +92,15 @@ class Starting(Core):
         own_labels = checked_labels(labels)
         requests.check_batch_size(sum(len(input) for _, input in starts), self.max_batch_bytes, "the ledger")
         if within is not None:
-            post_to_inbox(self._store, within, flow_name, starts, own_labels, checked_name(by, "by"))
-            return
-
-        def command(batch: Batch) -> None:
-            if ids_are_new:
-                batch.expect_new(id for id, _ in starts)
-            else:
-                while absorb_inbox(batch):  # An id that a host has committed is taken.
-                    pass
-                batch.preload(id for id, _ in starts)
-            requests.start(batch, batch.flow(flow_name), starts, own_labels)
-
-        self._node.start(command, checked_name(by, "by"))
+            self._inbox.post(within, flow_name, starts, own_labels, checked_name(by, "by"))
+            return None
+        command, actor = StartExecutions(flow_name, starts, own_labels, ids_are_new), checked_name(by, "by")
+        while True:
+            try:
+                return self._node.start(command, actor)
+            except InboxFirst:
+                self._absorb_inbox()
+                command.follows_inbox = True
 
 
 def _encode_batch(inputs: Iterable[Any], encode: Callable[[Any, str], bytes], max_bytes: int | None) -> list[bytes]:

@@ -1,24 +1,35 @@
-"""What the two databases have in common: connections, the write lock, bulk statements, clear errors."""
+"""What the two databases have in common: connections, commits, snapshots, clear errors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 import sqlalchemy as sa
 
 from ...domain.chain import GENESIS
 from ...domain.errors import ConnectionLost, NotAllowed, StoreUnavailable
-from ...scheduler.store import Head
-from .schema import Tables
+from ...scheduler.changes import Changes, Head
+from .scheduler_queries import Query
+from .schema import FORMAT, Tables, tables_in
 
 LOCK_WAIT_SECONDS = 30.0
 EMPTY = Head(0, GENESIS)
+
 T = TypeVar("T")
 Rows = Sequence[Sequence[Any]]
+
+
+class NewEvent(NamedTuple):
+    """A row of the log before it has a place in the chain. The first four names are those of eventsourcing."""
+
+    originator_id: str
+    originator_version: int
+    topic: str
+    state: bytes
+    payload: bytes | None = None  # The salt, then the data.
 
 
 def packed(values: Collection[str] | Collection[int]) -> str:
@@ -35,74 +46,20 @@ class DuplicateKey(StoreUnavailable):
     """A row with that key is already there."""
 
 
-@dataclass(frozen=True, eq=False)
-class Insert:
-    """A statement that takes any number of whole rows."""
-
-    table: sa.Table
-    on_conflict: str = ""
-
-    @classmethod
-    def updating(cls, table: sa.Table, *columns: str, to: str = "excluded.{0}", where: str = "") -> "Insert":
-        """On a key that is there, sets these columns, or all. `{0}` is the column and `{1}` the table."""
-        keys = ", ".join(f'"{column.name}"' for column in table.primary_key)
-        names = columns or [column.name for column in table.columns if not column.primary_key]
-        changes = ", ".join(f'"{name}" = ' + to.format(f'"{name}"', table.name) for name in names)
-        return cls(table, f"ON CONFLICT ({keys}) DO UPDATE SET {changes} {where}")
-
-
-@dataclass(frozen=True, eq=False)
-class Delete:
-    """A statement that takes any number of keys of a table whose key is one column."""
-
-    table: sa.Table
-
-    @property
-    def key(self) -> sa.Column[Any]:
-        return next(iter(self.table.primary_key))
-
-
-Writes = Sequence[tuple[Insert | Delete, Sequence[Any]]]
-"""Each on another table, so their order does not matter."""
-
-
-class Locked:
-    """A transaction that holds the write lock. Its writes are gathered, to be sent together."""
-
-    server_time: datetime | None = None
-    up_since: datetime | None = None
-
-    def __init__(self, database: "Database", connection: sa.Connection, head: Head) -> None:
-        self._database, self._connection, self.head = database, connection, head
-        self._gathered: dict[sa.Table, tuple[Insert | Delete, Sequence[Any]]] = {}
-
-    @property
-    def connection(self) -> sa.Connection:
-        """With every write so far made."""
-        self.flush()
-        return self._connection
-
-    def write(self, statement: Insert | Delete, rows: Sequence[Any]) -> None:
-        if rows:
-            if statement.table in self._gathered:
-                self.flush()
-            self._gathered[statement.table] = statement, rows
-
-    def flush(self) -> None:
-        if self._gathered:
-            writes, self._gathered = list(self._gathered.values()), {}
-            self._database.write(self._connection, writes)
-
-
 class Database(ABC):
-    poll_interval: float
-    failures: tuple[type[Exception], ...] = (sa.exc.DBAPIError, StoreUnavailable)
+    poll_interval = 0.1
+    wakes_workers = False  # Of other processes.
     ledger_id = ""
+    tables: Tables
 
-    def __init__(self, engine: sa.Engine, tables: Tables, where: str, read_only: bool) -> None:
+    def __init__(self, engine: sa.Engine, schema: str | None, where: str, read_only: bool) -> None:
         """`engine` is in autocommit mode. `where` names the database in messages, without any password."""
-        self.engine, self.tables, self.where = engine, tables, where
+        self.engine, self.schema, self.where = engine, schema, where
         self.refusal_to_write = f"{where} was opened read-only. Open it without read_only." if read_only else None
+        self.use_format(FORMAT)
+
+    def use_format(self, format: int) -> None:
+        self.tables = tables_in(self.engine.dialect.name, self.schema, format)
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
@@ -124,17 +81,16 @@ class Database(ABC):
             with self.connect() as connection:
                 return self.patiently(lambda: connection.execute(statement, parameters).all())
 
-        try:
-            return read()
-        except ConnectionLost:
-            return read()  # The pool held a connection from before a restart.
+        return once_more_if_disconnected(read)
 
     @contextmanager
-    def locked(self, creating: bool = False) -> Iterator[Locked]:
-        if self.refusal_to_write:
-            raise NotAllowed(self.refusal_to_write)
+    def exclusive(self) -> Iterator[sa.Connection]:
+        """A transaction that holds the log's lock throughout, for creating, migrating and importing a ledger."""
+        self.check_writable()
         with self.connect() as connection:
-            yield self.lock(connection, creating)
+            self.begin_exclusive(connection)
+            yield connection
+            self.end_exclusive(connection)
 
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
@@ -143,19 +99,33 @@ class Database(ABC):
             self.begin_snapshot(connection)
             yield connection
 
-    def insert(self, connection: sa.Connection, insert: Insert, rows: Rows) -> None:
-        if rows:
-            self.write(connection, [(insert, rows)])
+    def check_writable(self) -> None:
+        if self.refusal_to_write:
+            raise NotAllowed(self.refusal_to_write)
 
     def now(self) -> datetime:
         return datetime.now(UTC)
 
+    def up_since(self) -> datetime | None:
+        return None
+
     def name_of(self, table: sa.Table) -> str:
         return self.engine.dialect.identifier_preparer.format_table(table)
+
+    def table_names(self) -> dict[str, str]:
+        """For the braces of a statement."""
+        return {short: self.name_of(table) for short, table in vars(self.tables).items() if isinstance(table, sa.Table)}
 
     def patiently(self, action: Callable[[], T]) -> T:
         """Runs it again while the database says it is busy."""
         return action()
+
+    def wait_until_durable(self) -> None:
+        """Returns once no crash can lose what has been read so far."""
+        return
+
+    def prepare_for_commits(self) -> None:
+        return
 
     def listening(self, wake: Callable[[], None]) -> AbstractContextManager[None]:
         return nullcontext()
@@ -167,6 +137,9 @@ class Database(ABC):
     def prepare_host(self, connection: sa.Connection) -> None:
         """Readies the host's own transaction, in which a start is about to be written."""
         return
+
+    def end_exclusive(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("COMMIT")
 
     def after_fork(self) -> None:
         self.engine.dispose(close=False)
@@ -186,21 +159,33 @@ class Database(ABC):
         """`shared` allows a database that has other tables."""
 
     @abstractmethod
-    def lock(self, connection: sa.Connection, creating: bool) -> Locked: ...
+    def commit(self, events: Sequence[NewEvent], changes: Changes) -> Head:
+        """Returns the log's new head once that is durable. Raises `StaleRead` if a check fails."""
 
     @abstractmethod
-    def commit(self, locked: Locked, wake_workers: bool = False) -> None: ...
+    def apply(self, connection: sa.Connection, changes: Changes) -> None:
+        """Makes a commit's writes within an `exclusive` transaction."""
+
+    @abstractmethod
+    def query(self, query: Query, *calls: Mapping[str, Any]) -> Rows:
+        """The rows for each set of parameters, one after another."""
+
+    @abstractmethod
+    def insert(self, connection: sa.Connection, table: sa.Table, rows: Rows) -> None: ...
+
+    @abstractmethod
+    def begin_exclusive(self, connection: sa.Connection) -> None: ...
 
     @abstractmethod
     def begin_snapshot(self, connection: sa.Connection) -> None: ...
 
     @abstractmethod
-    def write(self, connection: sa.Connection, writes: Writes) -> None: ...
-
-    @abstractmethod
     def among(self, column: sa.ColumnElement[Any], parameter: str) -> sa.ColumnElement[bool]:
         """`column IN (…)`, with the values as one parameter from `packed`, so the statement never varies."""
 
-    @abstractmethod
-    def lane_heads(self) -> sa.Executable:
-        """The first `:limit` due rows of each of the lanes `:keys`, in one statement."""
+
+def once_more_if_disconnected(read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except ConnectionLost:
+        return read()  # The pool held a connection from before a restart.

@@ -1,7 +1,7 @@
 """Events to rows and back: fixed names from a closed table, orjson, and payloads sealed outside the hash."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from ...domain.chain import SALT_BYTES, payload_digest
 from ...domain.errors import DamagedLog
 from ...domain.events import EVENTS, Decision, Event, Recorded
+from .database import NewEvent
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,6 @@ class OrjsonTranscoder(Transcoder):
 
     def decode(self, data: bytes) -> Any:
         return orjson.loads(data)
-
-
-Sealed = tuple[str, int, str, bytes, bytes | None]
-"""Stream, version, name, state and salted payload: a row before it has a place in the chain."""
 
 
 _REPEATED = {name for name, kind in EVENTS.items() if not issubclass(kind, Decision)}
@@ -59,8 +56,8 @@ class LedgerMapper(Mapper[str]):
         assert isinstance(row, LogRow)
         return self.unseal(row.id, str(row.originator_id), row.originator_version, row.topic, row.state, row.payload)
 
-    def seal(self, records: Sequence[Recorded]) -> Iterator[Sealed]:
-        salts, used = os.urandom(SALT_BYTES * len(records)), 0
+    def seal(self, records: Sequence[Recorded]) -> list[NewEvent]:
+        salts, used, sealed = os.urandom(SALT_BYTES * len(records)), 0, []
         states: dict[tuple[int, datetime, str], bytes] = {}  # Most of a batch's events are shared.
         for stream, version, _, at, by, event, payload in records:
             state = states.get(key := (id(event), at, by))
@@ -70,7 +67,8 @@ class LedgerMapper(Mapper[str]):
             if payload is not None:
                 payload = salts[used : (used := used + SALT_BYTES)] + payload
                 state = b'%b,"payload":"%b"}' % (state[:-1], payload_digest(payload).encode())
-            yield stream, version, type(event).__name__, state, payload
+            sealed.append(NewEvent(stream, version, type(event).__name__, state, payload))
+        return sealed
 
     def unseal(
         self, position: int, stream: str, version: int, name: str, state: bytes, payload: bytes | None
@@ -93,8 +91,3 @@ class LedgerMapper(Mapper[str]):
                 "a newer release: upgrade rerun-ledger, or run `rerun-ledger verify`."
             ) from error
         return Recorded(stream, version, position, at, by, event, payload and payload[SALT_BYTES:])
-
-    def unseal_rows(self, rows: Iterable[Sequence[Any]]) -> list[Recorded]:
-        """From rows of `Recorder.columns`."""
-        unseal = self.unseal
-        return [unseal(*row) for row in rows]

@@ -21,6 +21,8 @@ def open_database(source: str | sa.URL | sa.Engine, schema: str | None, read_onl
         if create and not database.has_ledger():
             create_ledger(database, shared=isinstance(source, sa.Engine))
         _check_format(database)
+        if not database.refusal_to_write:
+            database.prepare_for_commits()
     except BaseException:
         database.close()
         raise
@@ -49,9 +51,7 @@ def connect_to(source: str | sa.URL | sa.Engine, schema: str | None, read_only: 
         raise InvalidArgument(f"A schema's name must be up to 63 letters, digits and underscores, got {schema!r}.")
     port = f":{url.port}" if url.port else ""
     where = f"postgresql://{url.host or ''}{port}/{url.database or ''}" + (f"?schema={schema}" if schema else "")
-    if isinstance(source, sa.Engine) and source.driver == "psycopg" and not source.dialect.is_async:
-        return Postgres(source, schema, where, read_only)
-    return Postgres(url.difference_update_query(["schema"]), schema, where, read_only)
+    return Postgres(source if isinstance(source, sa.Engine) else url, schema, where, read_only)
 
 
 def _parse(source: str | sa.URL) -> sa.URL:
@@ -71,26 +71,30 @@ def create_ledger(database: Database, shared: bool, ledger_id: str | None = None
     """Under the write lock, so any number of processes can start at once."""
     database.prepare_for_ledger(shared)
     meta = database.tables.meta
-    with database.locked(creating=True) as locked:
-        database.tables.metadata.create_all(locked.connection)
-        if locked.connection.execute(meta.select()).first() is None:
+    with database.exclusive() as connection:
+        if not sa.inspect(connection).has_table(meta.name, meta.schema):
+            database.tables.metadata.create_all(connection)
             formats = {"format": FORMAT, "oldest_reader": FORMAT, "oldest_writer": FORMAT}
-            row = {"ledger_id": ledger_id or secrets.token_hex(16), "scrubs": 0, **formats}
-            locked.connection.execute(meta.insert(), row)
-        database.commit(locked)
+            connection.execute(meta.insert(), {"ledger_id": ledger_id or secrets.token_hex(16), "scrubs": 0, **formats})
 
 
 def _check_format(database: Database) -> None:
     meta = database.tables.meta
-    query = sa.select(meta.c.ledger_id, meta.c.oldest_reader, meta.c.oldest_writer)
+    query = sa.select(meta.c.ledger_id, meta.c.format, meta.c.oldest_reader, meta.c.oldest_writer)
     rows = database.rows(query) if database.has_ledger() else ()
     if not rows:
         raise NotALedger(
             f"There is no ledger at {database.where}. Check the URL, or create one with `rerun-ledger migrate`."
         )
-    database.ledger_id, oldest_reader, oldest_writer = rows[0]
+    database.ledger_id, format, oldest_reader, oldest_writer = rows[0]
     upgrade = f"and this release knows format {FORMAT}. Upgrade rerun-ledger."
     if oldest_reader > FORMAT:
         raise NotALedger(f"Reading {database.where} takes format {oldest_reader}, {upgrade}")
     if oldest_writer > FORMAT:
         database.refusal_to_write = f"Writing to {database.where} takes format {oldest_writer}, {upgrade}"
+    if format < FORMAT and database.refusal_to_write:
+        database.use_format(format)
+    elif format < FORMAT:
+        from .migrations import migrate  # Alembic is slow to import, and seldom needed.
+
+        migrate(database)

@@ -1,4 +1,4 @@
-"""PostgreSQL: an advisory lock for the one writer, COPY for the log, LISTEN and NOTIFY for wake-ups."""
+"""PostgreSQL: a commit is one call of a stored procedure, which takes the log's lock and lets go before it syncs."""
 
 import logging
 import os
@@ -6,72 +6,61 @@ import secrets
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import orjson
 import psycopg
 import sqlalchemy as sa
+from psycopg import generators, pq
 
 from ...domain.errors import ConnectionLost, StoreUnavailable
-from ...scheduler.store import Head
-from .database import EMPTY, LOCK_WAIT_SECONDS, Database, Delete, DuplicateKey, Insert, Locked, Rows, Writes
-from .schema import tables_in
+from ...scheduler.changes import Changes, Head, StaleRead
+from .database import LOCK_WAIT_SECONDS, Database, DuplicateKey, NewEvent, Rows, once_more_if_disconnected
+from .postgres_connections import own_engine
+from .postgres_routines import LOCK_CLASS, Routines
+from .scheduler_queries import Query
+from .server_clock import ServerClock
 
 log = logging.getLogger("rerun_ledger")
 
-FROZEN_SECONDS = 4
-"""A holder of the write lock that sends nothing for this long is ended by a waiter.
+_COPY_TYPES = {int: "int8", str: "text", bytes: "bytea", bool: "bool"}
+_SYNCED = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 
-Lower ends writers that are only slow; higher stalls every worker for longer behind a frozen one.
-"""
 
-_LOCK_CLASS = 0x52524C47  # Keeps our advisory locks apart from the host's.
-_OWN_CONNECTION = {
-    "connect_timeout": 10,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "keepalives_count": 3,
-}
-_EVENT_TYPES = ("int8", "text", "int8", "text", "bytea", "bytea", "bytea")
+class _LockBusy(StoreUnavailable):
+    """One try's wait for the log's lock ran out."""
 
 
 class Postgres(Database):
-    poll_interval = 1.0
-    failures = (*Database.failures, psycopg.Error)
+    wakes_workers = True
 
     def __init__(self, source: sa.URL | sa.Engine, schema: str | None, where: str, read_only: bool) -> None:
-        self._borrowed = isinstance(source, sa.Engine)
-        if isinstance(source, sa.Engine):
-            engine: sa.Engine = source.execution_options(isolation_level="AUTOCOMMIT")
-        else:
-            engine = sa.create_engine(
-                source.set(drivername="postgresql+psycopg"),
-                connect_args={key: value for key, value in _OWN_CONNECTION.items() if key not in source.query},
-                isolation_level="AUTOCOMMIT",
-                pool_use_lifo=True,
-                hide_parameters=True,
-            )
-        super().__init__(engine, tables_in("postgresql", schema), where, read_only)
-        self._schema, self._token = schema, secrets.token_hex(4)
-        self._lock_id = zlib.crc32((schema or "public").encode()) >> 1
-        self._combinations: dict[tuple[Insert | Delete, ...], str] = {}
+        super().__init__(own_engine(source), schema, where, read_only)
+        self._token, self._clock = secrets.token_hex(4), ServerClock()
+        try:
+            self.schema = schema or self._schema_on_search_path()
+        except BaseException:
+            self.close()
+            raise
+        self.use_format(self.tables.format)
+        self._lock_id = zlib.crc32((self.schema or "").encode()) >> 1
         self._channel = f"rerun_ledger_{self._lock_id}"
-        self._take_lock = (
-            "BEGIN ISOLATION LEVEL READ COMMITTED;"
-            # A queue's tables swing between empty and huge, so their statistics mislead the planner.
-            "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
-            "SET LOCAL lock_timeout = '1s';"
-            "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';"
-            f"SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {self._lock_id});"
-        )
-        self._read_head = (
-            "SELECT clock_timestamp(), pg_postmaster_start_time(), last.* FROM (SELECT) AS one LEFT JOIN "
-            f"(SELECT position, hash FROM {self.name_of(self.tables.events)} ORDER BY position DESC LIMIT 1) "
-            "AS last ON true"
-        )
+
+    def _schema_on_search_path(self) -> str | None:
+        """By its name, so that processes share one lock however each of them finds the ledger."""
+        holder = f"SELECT relnamespace FROM pg_class WHERE oid = to_regclass('{self.tables.meta.name}')"
+        query = f"SELECT coalesce((SELECT nspname FROM pg_namespace WHERE oid = ({holder})), current_schema())"
+        schema: str | None = self.rows(sa.text(query))[0][0]
+        return schema
+
+    @cached_property
+    def routines(self) -> Routines:
+        schema = self.engine.dialect.identifier_preparer.quote_schema(self.schema or "public")
+        return Routines(schema, self.table_names(), self._lock_id, self._channel)
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
@@ -88,109 +77,106 @@ class Postgres(Database):
         state = getattr(error, "sqlstate", None) or ""
         if isinstance(error, psycopg.IntegrityError):
             return DuplicateKey(f"{self.where} refused a row: {text}")
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return _LockBusy(
+                f"The log's lock in {self.where} was not free for {LOCK_WAIT_SECONDS:g} s. Only a migration or an "
+                "import holds it for long; look for the holder in pg_locks."
+            )
         if disconnected or (isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "57")):
             return ConnectionLost(f"Cannot reach {self.where}: {text}. Check the server and the URL.")
         return StoreUnavailable(f"Cannot use {self.where}: {text}. Nothing was half-written.")
 
     def now(self) -> datetime:
-        moment: datetime = self.rows(sa.select(sa.func.clock_timestamp()))[0][0]
-        return moment.astimezone(UTC)
+        while (seconds := self._clock.read()) is None:
+            sent_at = time.monotonic()
+            self._clock.note(self._time_of("clock_timestamp"), sent_at)
+        return datetime.fromtimestamp(seconds, UTC)
+
+    def up_since(self) -> datetime:
+        return datetime.fromtimestamp(self._time_of("pg_postmaster_start_time"), UTC)
+
+    def _time_of(self, function: str) -> float:
+        """As a number, which no `DateStyle` changes."""
+        return float(self.rows(sa.text(f"SELECT extract(epoch FROM {function}())"))[0][0])
 
     def has_ledger(self) -> bool:
         return self.rows(sa.select(sa.func.to_regclass(self.name_of(self.tables.meta))))[0][0] is not None
 
     def prepare_for_ledger(self, shared: bool) -> None:
-        if self._schema:
-            with self.locked(creating=True) as locked:
-                if not sa.inspect(locked.connection).has_schema(self._schema):
-                    locked.connection.execute(sa.schema.CreateSchema(self._schema))
-                self.commit(locked)
+        if self.schema:
+            with self.exclusive() as connection:
+                if not sa.inspect(connection).has_schema(self.schema):
+                    connection.execute(sa.schema.CreateSchema(self.schema))
 
-    def lock(self, connection: sa.Connection, creating: bool) -> Locked:
-        give_up_at, driver = time.monotonic() + LOCK_WAIT_SECONDS, _driver(connection)
+    def prepare_for_commits(self) -> None:
+        exists = sa.select(sa.func.to_regproc(self.routines.commit).is_not(None))
+        if not self.rows(exists)[0][0]:
+            with self.exclusive() as connection:
+                for definition in () if connection.scalar(exists) else self.routines.definitions:
+                    _driver(connection).execute(definition)
+
+    def commit(self, events: Sequence[NewEvent], changes: Changes) -> Head:
+        self.check_writable()
+        given = _as_json(changes, events, self._sender)
+        bodies = b"".join([part for event in events for part in event[3:] if part])
+        statement = f"CALL {self.routines.commit}($1, $2, $3, NULL)"
+        give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
         while True:
             try:
-                # One round trip. Each statement has its own snapshot, so the head is read after the wait.
-                cursor = driver.execute(self._take_lock + ("" if creating else self._read_head), prepare=False)
+                position, hash, stale = self._call(statement, [self.ledger_id.encode(), given, bodies])
                 break
-            except psycopg.errors.LockNotAvailable:
-                driver.execute("ROLLBACK", prepare=False)
-                self._end_frozen_holder(driver)
+            except _LockBusy:
                 if time.monotonic() > give_up_at:
-                    raise StoreUnavailable(
-                        f"The write lock of {self.where} was not free for {LOCK_WAIT_SECONDS:g} s. "
-                        "Look for its holder in pg_locks."
-                    ) from None
-        if creating:
-            return Locked(self, connection, EMPTY)
-        while cursor.nextset():
-            pass
-        now, up_since, position, hash = cursor.fetchall()[0]
-        locked = Locked(self, connection, Head(position, hash) if position else EMPTY)
-        locked.server_time, locked.up_since = now.astimezone(UTC), up_since
-        return locked
+                    raise
+        if stale:
+            raise StaleRead(set(stale))
+        return Head(position, bytes.fromhex(hash))
 
-    def _end_frozen_holder(self, driver: psycopg.Connection[Any]) -> None:
-        """The server's own timeouts do not free the lock from a client that is stopped in mid-COPY."""
-        ended = driver.execute(
-            "SELECT pid, pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid) "
-            f"WHERE locktype = 'advisory' AND granted AND classid = {_LOCK_CLASS} AND objid = {self._lock_id} "
-            "AND datname = current_database() AND wait_event_type = 'Client' "
-            f"AND state_change < clock_timestamp() - interval '{FROZEN_SECONDS} s'",
-            prepare=False,
+    def apply(self, connection: sa.Connection, changes: Changes) -> None:
+        given = _as_json(changes, (), self._sender).decode()
+        _driver(connection).execute(f"SELECT {self.routines.apply}('', %s::jsonb, '')", [given])
+
+    def query(self, query: Query, *calls: Mapping[str, Any]) -> Rows:
+        statement, given = f"CALL {self.routines.query}($1, $2, NULL)", [query.name.encode(), orjson.dumps(calls)]
+        [found] = once_more_if_disconnected(lambda: self._call(statement, given))
+        return [tuple(row.values()) for rows in found or () for row in rows or ()]
+
+    def _call(self, statement: str, parameters: list[bytes]) -> list[Any]:
+        with self.connect() as connection:
+            sent_at = time.monotonic()
+            reply: list[Any] = orjson.loads(_call(_driver(connection), statement, parameters))
+        self._clock.note(reply[0], sent_at)
+        return reply[1:]
+
+    def wait_until_durable(self) -> None:
+        """A commit shows before it is synced. A standby shows only what its primary has synced."""
+        mark = "SELECT pg_logical_emit_message(true, 'rerun_ledger', '') WHERE NOT pg_is_in_recovery()"
+        with self.connect() as connection:
+            connection.exec_driver_sql(f"{_SYNCED}; {mark}")
+
+    def insert(self, connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
+        with _driver(connection).cursor().copy(f"COPY {self.name_of(table)} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types([_COPY_TYPES[column.type.python_type] for column in table.c])
+            for row in rows:
+                copy.write_row(row)
+
+    def begin_exclusive(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS:g}s'; {_SYNCED};"
+            f"SELECT pg_advisory_xact_lock({LOCK_CLASS}, {self._lock_id})"
         )
-        for pid, _ in ended:
-            log.warning("Ended PostgreSQL backend %d, which held the write lock and had gone silent.", pid)
-
-    def commit(self, locked: Locked, wake_workers: bool = False) -> None:
-        notify = f"NOTIFY {self._channel}, '{self._sender}';" if wake_workers else ""
-        locked.connection.exec_driver_sql(notify + "COMMIT")
-
-    @property
-    def _sender(self) -> str:
-        return f"{self._token}-{os.getpid()}"
-
-    def prepare_host(self, connection: sa.Connection) -> None:
-        connection.exec_driver_sql(f"NOTIFY {self._channel}")
 
     def begin_snapshot(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
-    def write(self, connection: sa.Connection, writes: Writes) -> None:
-        """One round trip, or two where the log's rows are worth a COPY."""
-        statements, parameters = [], []
-        for statement, rows in writes:
-            if statement.table is self.tables.events and _is_bulky(rows):
-                self._copy_events(connection, rows)
-            else:
-                statements.append(statement)
-                parameters.append(orjson.dumps(rows, default=_jsonable).decode())
-        if statements:
-            connection.exec_driver_sql(self._combined(tuple(statements)), tuple(parameters))
-
-    def _copy_events(self, connection: sa.Connection, rows: Rows) -> None:
-        statement = f"COPY {self.name_of(self.tables.events)} FROM STDIN (FORMAT BINARY)"
-        with _driver(connection).cursor().copy(statement) as copy:
-            copy.set_types(_EVENT_TYPES)
-            for row in rows:
-                copy.write_row(row)
-
-    def _combined(self, statements: tuple[Insert | Delete, ...]) -> str:
-        if statements not in self._combinations:
-            parts = (f"write{n} AS ({_from_json(each, self.name_of(each.table))})" for n, each in enumerate(statements))
-            self._combinations[statements] = f"WITH {', '.join(parts)} SELECT 1"
-        return self._combinations[statements]
-
     def among(self, column: sa.ColumnElement[Any], parameter: str) -> sa.ColumnElement[bool]:
-        values = f"SELECT {_typed(column, 'value')} FROM json_array_elements_text(CAST(:{parameter} AS json))"
-        return column == sa.func.any(sa.text(f"ARRAY({values})"))
+        value = "value::bigint" if column.type.python_type is int else "value"
+        values = f"SELECT {value} FROM json_array_elements_text(CAST(:{parameter} AS json))"
+        return column.bool_op("=")(sa.func.any(sa.text(f"ARRAY({values})")))  # 2.0 negates `==` here as `!= any`.
 
-    def lane_heads(self) -> sa.Executable:
-        return sa.text(
-            "SELECT due.* FROM json_array_elements_text(CAST(:keys AS json)) AS lanes (key), LATERAL "
-            f"(SELECT * FROM {self.name_of(self.tables.due)} WHERE lane = lanes.key "
-            "ORDER BY hold, due_at, position LIMIT :limit) AS due ORDER BY due.hold, due.due_at, due.position"
-        )
+    @property
+    def _sender(self) -> str:
+        return f"{self._token}-{os.getpid()}"
 
     @contextmanager
     def listening(self, wake: Callable[[], None]) -> Iterator[None]:
@@ -204,7 +190,7 @@ class Postgres(Database):
     def _listen(self, wake: Callable[[], None], stop: threading.Event) -> None:
         pause = 0.05  # A short drain is over before it needs a connection for this.
         while not stop.wait(pause):
-            pause = self.poll_interval
+            pause = 1.0
             try:
                 with self.connect() as connection:
                     driver = _driver(connection)
@@ -218,33 +204,29 @@ class Postgres(Database):
             except StoreUnavailable as error:
                 log.debug("Wake-ups are down; polling goes on. %s", error)
 
-    def close(self) -> None:
-        if not self._borrowed:
-            super().close()
-
 
 def _driver(connection: sa.Connection) -> psycopg.Connection[Any]:
     return connection.connection.dbapi_connection  # type: ignore[return-value]
 
 
-def _is_bulky(events: Rows) -> bool:
-    return len(events) > 16 or sum(len(row[-1] or b"") for row in events) > 16_000
+def _call(driver: psycopg.Connection[Any], statement: str, parameters: list[bytes]) -> bytes:
+    """Straight to libpq, since a cursor would double what a start costs. A third parameter is binary."""
+    formats = (pq.Format.TEXT, pq.Format.TEXT, pq.Format.BINARY)[: len(parameters)]
+    driver.pgconn.send_query_params(statement.encode(), parameters, param_formats=formats)
+    results = driver.wait(generators.execute(driver.pgconn))
+    for result in results:  # The sync's failure comes as a second result.
+        if result.status != pq.ExecStatus.TUPLES_OK:
+            raise psycopg.errors.error_from_result(result)
+    return results[0].get_value(0, 0) or b""
+
+
+def _as_json(changes: Changes, events: Sequence[NewEvent], sender: str) -> bytes:
+    """The events' states and payloads travel beside it as bytes, so it has only their lengths."""
+    given: dict[str, Any] = {name: rows for name, rows in vars(changes).items() if rows and name != "records"}
+    if events:
+        given["events"] = [(s, v, name, len(state), len(payload or b"")) for s, v, name, state, payload in events]
+    return orjson.dumps(given | {"sender": sender}, default=_jsonable)
 
 
 def _jsonable(value: Any) -> Any:
     return value.hex() if isinstance(value, bytes) else tuple(value)
-
-
-def _from_json(statement: Insert | Delete, name: str) -> str:
-    """All the rows travel as one JSON parameter, which is much quicker to build than arrays."""
-    if isinstance(statement, Delete):
-        keys = f"SELECT {_typed(statement.key, 'value')} FROM jsonb_array_elements_text(%s::jsonb)"
-        return f'DELETE FROM {name} WHERE "{statement.key.name}" = ANY(ARRAY({keys}))'
-    columns = ", ".join(_typed(column, f"fields ->> {place}") for place, column in enumerate(statement.table.c))
-    rows = "jsonb_array_elements(%s::jsonb) AS given (fields)"
-    return f"INSERT INTO {name} SELECT {columns} FROM {rows} {statement.on_conflict}"
-
-
-def _typed(column: sa.ColumnElement[Any], text: str) -> str:
-    forms = {int: "({})::bigint", bool: "({})::boolean", bytes: "decode({}, 'hex')", str: "{}"}
-    return forms[column.type.python_type].format(text)

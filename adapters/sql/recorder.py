@@ -1,79 +1,70 @@
-"""eventsourcing's recorder on SQLAlchemy Core. It gives each event its position and its hash."""
+"""eventsourcing's recorder. Every commit goes through `insert_events`, with its checks and projections beside it."""
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
 import sqlalchemy as sa
 from eventsourcing.persistence import ApplicationRecorder, IntegrityError, StoredEvent, Subscription
 
-from ...domain.chain import event_hash
 from ...domain.errors import StoreUnavailable
-from ...scheduler.store import Head
-from .database import EMPTY, Database, DuplicateKey, Insert, Locked
-from .mapper import LogRow, Sealed
+from ...scheduler.changes import Changes, Head
+from .database import EMPTY, Database, DuplicateKey, NewEvent
+from .mapper import LogRow
 
 _FOLLOW_SECONDS = 0.05
 _FOLLOW_ROWS = 500
 
 
+class Positions(list[int]):
+    """Those that a commit's events were given, and the head that it left."""
+
+    def __init__(self, head: Head, count: int) -> None:
+        super().__init__(range(head.position - count + 1, head.position + 1))
+        self.head = head
+
+
 class Recorder(ApplicationRecorder):
     def __init__(self, database: Database) -> None:
         self._database, self._events = database, database.tables.events
-        self._insert = Insert(self._events)
-        self._ledger_id = database.ledger_id.encode()
         self._id_is_final = False
         c = self._events.c
-        self.columns = c.position, c.stream, c.version, c.name, c.state, c.payload
         self._select = sa.select(c.stream, c.version, c.name, c.state, c.position, c.hash, c.payload)
         self._select_stream = self._select.where(c.stream == sa.bindparam("stream"))
         self._whole_stream = self._select_stream.order_by(c.version)
         self._select_head = sa.select(c.position, c.hash).order_by(c.position.desc()).limit(1)
 
-    def append(self, locked: Locked, events: Iterable[Sealed]) -> None:
-        """Within the caller's transaction, whose head it moves."""
-        if not self._id_is_final:
-            self._check_ledger_id(locked)
-        (position, hash), ledger_id, rows = locked.head, self._ledger_id, []
-        for stream, version, name, state, payload in events:
-            position += 1
-            hash = event_hash(hash, ledger_id, position, stream, version, name, state)
-            rows.append((position, stream, version, name, state, hash, payload))
-        locked.write(self._insert, rows)
-        locked.head = Head(position, hash)
-
-    def _check_ledger_id(self, locked: Locked) -> None:
-        """An import gives an empty ledger the id of the history that it brings."""
-        database = self._database
-        if locked.connection.scalar(sa.select(database.tables.meta.c.ledger_id)) != database.ledger_id:
-            raise StoreUnavailable(f"A history was imported into {database.where} after it was opened. Open it again.")
-        self._id_is_final = locked.head.position > 0
-
     def head(self) -> Head:
         rows = self._database.rows(self._select_head)
         return Head(*rows[0]) if rows else EMPTY
 
-    def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> Sequence[int]:
-        sealed = [
-            (
-                str(each.originator_id),
-                each.originator_version,
-                each.topic,
-                each.state,
-                getattr(each, "payload", None),
-            )
-            for each in stored_events
-        ]
+    def durable_head(self) -> Head:
+        """One that no crash can take back, for whatever leaves the ledger: anchors, alerts, followers."""
+        head = self.head()
+        self._database.wait_until_durable()
+        return head
+
+    def insert_events(self, stored_events: Sequence[StoredEvent | NewEvent], **kwargs: Any) -> Positions:
+        """`changes=` has what else the commit checks and writes. A check that fails raises `StaleRead`."""
+        events = [each if isinstance(each, NewEvent) else _as_new(each) for each in stored_events]
+        changes: Changes = kwargs.get("changes") or Changes()
+        if not self._id_is_final:
+            self._check_ledger_id(changes)
         try:
-            with self._database.locked() as locked:
-                first = locked.head.position + 1
-                self.append(locked, sealed)
-                self._database.commit(locked)
+            return Positions(self._database.commit(events, changes), len(events))
         except DuplicateKey as error:
             raise IntegrityError(str(error)) from error
-        return list(range(first, first + len(sealed)))
+
+    def _check_ledger_id(self, changes: Changes) -> None:
+        """An import gives an empty ledger the id of the history that it brings, and the hashes cover that id."""
+        database = self._database
+        has_events = self.head().position > 0
+        if database.rows(sa.select(database.tables.meta.c.ledger_id))[0][0] != database.ledger_id:
+            raise StoreUnavailable(f"A history was imported into {database.where} after it was opened. Open it again.")
+        self._id_is_final = has_events
+        changes.ledger_ids = [] if has_events else [database.ledger_id]
 
     def select_events(
         self,
@@ -135,9 +126,14 @@ class Tail(Subscription[Recorder]):
         raise StopIteration
 
     def _fetch(self) -> bool:
-        head = self._recorder.head().position
-        if head > self.position:
+        if self._recorder.head().position > self.position:
+            head = self._recorder.durable_head().position
             rows = self._recorder.select_notifications(self.position + 1, _FOLLOW_ROWS, head, self._topics)
             self.position = rows[-1].id if len(rows) == _FOLLOW_ROWS else head
             self._ready.extend(rows)
         return bool(self._ready)
+
+
+def _as_new(event: StoredEvent) -> NewEvent:
+    payload = event.payload if isinstance(event, LogRow) else None
+    return NewEvent(str(event.originator_id), event.originator_version, event.topic, event.state, payload)

@@ -5,8 +5,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-FORMAT = 1
-"""The stored format that this release reads and writes."""
+FORMAT = 2
+"""The stored format that this release writes. It reads every earlier one, and migrates it before writing."""
+
+FORMAT_1_NAMES = {"limit_key": "line", "wake_at": "look_at", "heartbeats": "beats"}
+"""Columns that format 2 renamed. Every write of format 1 names one, so a process of that release can make none."""
 
 PREFIX = "rerun_"
 
@@ -22,10 +25,10 @@ _Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 class Tables:
-    """Columns are in the order of the row tuples that the scheduler and the projections use."""
+    """As they are in one format. Columns are in the order of the projections' row tuples."""
 
-    def __init__(self, dialect: str, schema: str | None) -> None:
-        self._dialect = dialect
+    def __init__(self, dialect: str, schema: str | None, format: int) -> None:
+        self._dialect, self.format = dialect, format
         self.metadata = sa.MetaData(schema=schema)
         self.meta = self._table(
             "meta",
@@ -57,7 +60,7 @@ class Tables:
             *_required(id=_Text, flow=_Text, status=_Text, started_at=_Number, changed_at=_Number, attempts=_Number),
             *_optional(labels=_Text, rested_at=_Number, next_rerun_at=_Number, rerun=_Number, reruns=_Number),
             *_optional(reason=_Text, step=_Text, error=_Text, error_status=_Number),
-            *_optional(line=_Text, kind=_Text, worker=_Text),
+            *_optional(limit_key=_Text, kind=_Text, worker=_Text),
         )
         self._index(self.executions, "status", "position")
         self._index(self.executions, "flow", "status", "position")
@@ -70,7 +73,10 @@ class Tables:
         self._index(self.executions, "flow", "rested_at", where="rested_at IS NOT NULL")
         self.labels = self._table("labels", _key("label", _Text), _key("position", _Number), clustered=True)
         self.due = self._table(
-            "due", _key("position", _Number), *_required(id=_Text, lane=_Text, hold=_Text, due_at=_Number)
+            "due",
+            _key("position", _Number),
+            *_required(id=_Text, lane=_Text, hold=_Text, due_at=_Number),
+            *(_optional(reserved_at=_Number, reserved_by=_Number) if self.format > 1 else ()),
         )
         self._index(self.due, "lane", "hold", "due_at", "position")
         self.tallies = self._table(
@@ -92,12 +98,13 @@ class Tables:
         self.lanes = self._table(
             "lanes",
             _key("key", _Text),
-            *_required(flow=_Text, look_at=_Number, turn=_Number, line=_Text, cursor=_Number),
+            *_required(flow=_Text, wake_at=_Number, turn=_Number, limit_key=_Text, cursor=_Number),
             clustered=True,
         )
-        self._index(self.lanes, "look_at", "turn")
-        self._index(self.lanes, "flow")
-        self._index(self.lanes, "line", where="line <> ''")
+        self._index(self.lanes, "wake_at", "turn")
+        self._index(self.lanes, "flow", "wake_at")
+        self._index(self.lanes, "limit_key", where="limit_key <> ''")
+        self.guards = self._table("guards", _key("key", _Number), *_required(position=_Number))
         self.gauges = self._table(
             "gauges",
             _key("flow", _Text),
@@ -111,7 +118,7 @@ class Tables:
         self.workers = self._table(
             "workers",
             _key("id", _Text),
-            *_required(place=_Text, working=sa.Boolean, expires_at=_Number, lease=_Number, beats=_Number),
+            *_required(place=_Text, working=sa.Boolean, expires_at=_Number, lease=_Number, heartbeats=_Number),
             clustered=True,
         )
         self.holdings = self._table(
@@ -125,6 +132,8 @@ class Tables:
 
     def _table(self, name: str, *columns: sa.Column[Any], clustered: bool = False) -> sa.Table:
         options: dict[str, Any] = {"sqlite_with_rowid": not clustered} if self._dialect == "sqlite" else {}
+        for column in columns if self.format == 1 else ():
+            column.name = FORMAT_1_NAMES.get(column.name, column.name)
         return sa.Table(PREFIX + name, self.metadata, *columns, **options)
 
     def _index(self, table: sa.Table, *columns: str, unique: bool = False, where: str | None = None) -> None:
@@ -146,8 +155,8 @@ def stretch_of(position: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
 
 
 @cache
-def tables_in(dialect: str, schema: str | None = None) -> Tables:
-    return Tables(dialect, schema)
+def tables_in(dialect: str, schema: str | None, format: int) -> Tables:
+    return Tables(dialect, schema, format)
 
 
 def _key(name: str, type: Any) -> sa.Column[Any]:

@@ -4,20 +4,22 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from ...domain.chain import event_hash
 from ...domain.errors import NotALedger, StoreUnavailable
-from ...scheduler.store import Head
-from .database import EMPTY, LOCK_WAIT_SECONDS, Database, Insert, Locked, Rows, T, Writes, packed
+from ...scheduler.changes import Changes, Head, StaleRead
+from .commit_statements import CHECKS, WRITES, Position, Statement
+from .database import EMPTY, LOCK_WAIT_SECONDS, Database, NewEvent, Rows, T, packed
 from .fork_gate import forks
-from .schema import tables_in
+from .scheduler_queries import Query
 
 log = logging.getLogger("rerun_ledger")
 
@@ -36,11 +38,10 @@ _SETTINGS = (
     "cache_size = -16000",
     "temp_store = MEMORY",
 )
+_WORDS = {"least": "min", "greatest": "max", "skip_locked": "", "in_open": "IN (", "in_close": ")"}
 
 
 class Sqlite(Database):
-    poll_interval = 0.1
-
     def __init__(self, path: Path, read_only: bool, may_create: bool) -> None:
         self._path, self._wal = path, f"{path}-wal"
         self._uri = f"{path.as_uri()}?mode={'ro' if read_only else 'rwc' if may_create else 'rw'}"
@@ -53,7 +54,7 @@ class Sqlite(Database):
             hide_parameters=True,
             **({"poolclass": sa.NullPool} if self._cannot_add_files else pooling),
         )
-        super().__init__(engine, tables_in("sqlite"), str(path), read_only)
+        super().__init__(engine, None, str(path), read_only)
         self._head_query = f"SELECT position, hash FROM {self.tables.events.name} ORDER BY position DESC LIMIT 1"
         forks.watch(self)
 
@@ -118,19 +119,88 @@ class Sqlite(Database):
                 f"{self._path} is a database, but not a ledger. Check the path; or, to add a ledger to it, "
                 "pass its Engine or run `rerun-ledger migrate`."
             )
+        self.prepare_for_commits()
+
+    def prepare_for_commits(self) -> None:
+        """A backup made by `VACUUM INTO` has lost the setting."""
         with self.connect() as connection:
             self.patiently(lambda: connection.exec_driver_sql("PRAGMA journal_mode = WAL").all())
 
-    def lock(self, connection: sa.Connection, creating: bool) -> Locked:
-        self.patiently(lambda: connection.exec_driver_sql("BEGIN IMMEDIATE"))
-        head = None if creating else connection.exec_driver_sql(self._head_query).first()
-        return Locked(self, connection, Head(*head) if head else EMPTY)
+    @cached_property
+    def _words(self) -> tuple[tuple[str, str], ...]:
+        return (*self.table_names().items(), *_WORDS.items())
 
-    def commit(self, locked: Locked, wake_workers: bool = False) -> None:
-        locked.connection.exec_driver_sql("COMMIT")
+    def commit(self, events: Sequence[NewEvent], changes: Changes) -> Head:
+        with self.exclusive() as connection:
+            stale = {
+                key
+                for check in CHECKS
+                if (rows := getattr(changes, check.name))
+                for (key,) in self._run(connection, check, rows)
+            }
+            if stale:
+                raise StaleRead(stale)
+            before = self._head(connection)
+            (position, hash), ledger_id, rows = before, self.ledger_id.encode(), []
+            for stream, version, name, state, payload in events:
+                position += 1
+                hash = event_hash(hash, ledger_id, position, stream, version, name, state)
+                rows.append((position, stream, version, name, state, hash, payload))
+            self.insert(connection, self.tables.events, rows)
+            self._write(connection, changes, before.position)
+        return Head(position, hash)
+
+    def apply(self, connection: sa.Connection, changes: Changes) -> None:
+        self._write(connection, changes, 0)
+
+    def _head(self, connection: sa.Connection) -> Head:
+        return Head(*connection.exec_driver_sql(self._head_query).first() or EMPTY)
+
+    def _write(self, connection: sa.Connection, changes: Changes, base: int) -> None:
+        """`base` is the position before the commit's first event."""
+        for statement in WRITES:
+            if rows := getattr(changes, statement.name):
+                for place, kind in enumerate(statement.given.values()):
+                    if kind is Position:
+                        rows = [r if r[place] > 0 else (*r[:place], base - r[place], *r[place + 1 :]) for r in rows]
+                self._run(connection, statement, rows)
+
+    def _run(self, connection: sa.Connection, statement: Statement, rows: Sequence[Any]) -> Rows:
+        found: list[Sequence[Any]] = []
+        for count, values in _in_pieces(rows if len(statement.given) > 1 else [(each,) for each in rows]):
+            result = connection.exec_driver_sql(_with_given(statement, count, self._words), values)
+            found += result.all() if result.returns_rows else ()
+        return found
+
+    def query(self, query: Query, *calls: Mapping[str, Any]) -> Rows:
+        sql = _query_sql(query, self._words)
+
+        def run(connection: sa.Connection) -> Rows:
+            given = ({**call, "keys": packed(call.get("keys", ()))} for call in calls)
+            return [row for each in given for row in connection.exec_driver_sql(sql, each).all()]
+
+        with self.connect() as connection:
+            if not query.writes:
+                return self.patiently(lambda: run(connection))
+            connection.exec_driver_sql("PRAGMA synchronous = NORMAL")
+            try:
+                self.begin_exclusive(connection)
+                rows = run(connection)
+                connection.exec_driver_sql("COMMIT")
+                connection.exec_driver_sql("PRAGMA synchronous = FULL")
+            except BaseException:
+                connection.invalidate()  # It must not make a commit without the sync.
+                raise
+            return rows
+
+    def begin_exclusive(self, connection: sa.Connection) -> None:
+        self.patiently(lambda: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+
+    def end_exclusive(self, connection: sa.Connection) -> None:
+        super().end_exclusive(connection)
         if self._wal_size() > WAL_BYTES:
             try:
-                self._checkpoint(locked.connection)
+                self._checkpoint(connection)
             except (sa.exc.DBAPIError, StoreUnavailable) as error:
                 log.warning("Could not checkpoint %s; the commit stands. %s", self._path, error)
 
@@ -146,7 +216,7 @@ class Sqlite(Database):
         SQLite before 3.51.3 can corrupt a database when one connection writes while another
         checkpoints (the "WAL-reset bug"). With automatic checkpoints off, this rules it out.
         """
-        self.patiently(lambda: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+        self.begin_exclusive(connection)
         try:
             with self.connect() as other:
                 other.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
@@ -177,36 +247,16 @@ class Sqlite(Database):
 
     def begin_snapshot(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
-        self.patiently(lambda: connection.exec_driver_sql(self._head_query).all())
+        self.patiently(lambda: self._head(connection))
 
-    def write(self, connection: sa.Connection, writes: Writes) -> None:
-        for statement, rows in writes:
-            if isinstance(statement, Insert):
-                self._insert(connection, statement, rows)
-            else:
-                table, key = statement.table.name, statement.key.name
-                delete = f'DELETE FROM {table} WHERE "{key}" IN (SELECT value FROM json_each(?))'
-                connection.exec_driver_sql(delete, (packed(rows),))
-
-    def _insert(self, connection: sa.Connection, insert: Insert, rows: Rows) -> None:
-        """Many rows a statement: `executemany` lets go of the GIL at every row, and a busy host takes it."""
-        done = 0
-        while left := len(rows) - done:
-            count = left if left < 8 else min(1 << left.bit_length() - 1, _ROWS_PER_STATEMENT)
-            values = tuple(chain.from_iterable(rows[done : done + count]))
-            connection.exec_driver_sql(_insert_sql(insert.table, insert.on_conflict, count), values)
-            done += count
+    def insert(self, connection: sa.Connection, table: sa.Table, rows: Rows, on_conflict: str = "FAIL") -> None:
+        """FAIL spares the statement journal; after a failure the whole transaction is rolled back anyway."""
+        for count, values in _in_pieces(rows):
+            sql = f"INSERT OR {on_conflict} INTO {table.name} VALUES {_placeholders(len(table.c), count)}"
+            connection.exec_driver_sql(sql, values)
 
     def among(self, column: sa.ColumnElement[Any], parameter: str) -> sa.ColumnElement[bool]:
         return column.in_(sa.select(sa.column("value")).select_from(sa.func.json_each(sa.bindparam(parameter))))
-
-    def lane_heads(self) -> sa.Executable:
-        due = self.tables.due.name
-        return sa.text(
-            f"SELECT due.* FROM json_each(:keys) AS lanes CROSS JOIN {due} AS due WHERE due.position IN "
-            f"(SELECT position FROM {due} WHERE lane = lanes.value ORDER BY hold, due_at, position LIMIT :limit) "
-            "ORDER BY due.hold, due.due_at, due.position"
-        )
 
 
 def share_file_with(host: sa.Engine) -> None:
@@ -219,11 +269,35 @@ def _stop_checkpointing(connection: sqlite3.Connection, *_: object) -> None:
     connection.cursor().execute("PRAGMA wal_autocheckpoint = 0")
 
 
+def _in_pieces(rows: Rows) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Many rows a statement: `executemany` lets go of the GIL at every row, and a busy host takes it.
+
+    The counts are few, so that their prepared statements stay in the connection's cache.
+    """
+    done = 0
+    while left := len(rows) - done:
+        count = left if left < 8 else min(1 << left.bit_length() - 1, _ROWS_PER_STATEMENT)
+        yield count, tuple(chain.from_iterable(rows[done : done + count]))
+        done += count
+
+
+@lru_cache(maxsize=128)
+def _placeholders(columns: int, rows: int) -> str:
+    return ",".join([f"({','.join('?' * columns)})"] * rows)
+
+
 @lru_cache(maxsize=512)
-def _insert_sql(table: sa.Table, on_conflict: str, count: int) -> str:
-    row = f"({','.join('?' * len(table.columns))})"
-    # OR FAIL spares the statement journal; after a failure the whole transaction is rolled back anyway.
-    return f"INSERT OR FAIL INTO {table.name} VALUES {','.join([row] * count)} {on_conflict}"
+def _with_given(statement: Statement, count: int, words: tuple[tuple[str, str], ...]) -> str:
+    head = "coalesce((SELECT max(position) FROM {events}), 0)".format_map(dict(words))
+    sql = statement.sql.format(in_keys="IN (SELECT key FROM given)", head=head, **dict(words))
+    columns = ", ".join(f'"{name}"' for name in statement.given)
+    sql = sql.replace("INSERT INTO", "INSERT OR FAIL INTO")
+    return f"WITH given ({columns}) AS (VALUES {_placeholders(len(statement.given), count)}) {sql}"
+
+
+@lru_cache(maxsize=64)
+def _query_sql(query: Query, words: tuple[tuple[str, str], ...]) -> str:
+    return query.sql.format(in_keys="IN (SELECT value FROM json_each(:keys))", **dict(words))
 
 
 def _code(error: BaseException) -> int:

@@ -1,67 +1,180 @@
 """The store that the scheduler works on, over either database."""
 
 import logging
-import math
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
+import os
+import secrets
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 
+import sqlalchemy as sa
+
+from ...domain.admission import Running
 from ...domain.errors import StoreUnavailable
 from ...domain.flow import FlowState
 from ...domain.times import as_utc, to_micros
+from ...projections.due import DueRow
+from ...scheduler.changes import Changes, Head, Holding, LaneRow, WorkerRow
 from ...scheduler.clock import Clock
+from ...scheduler.store import Backlog, Histories, InboxRow
+from . import scheduler_queries as q
 from .application import A, LedgerApplication
 from .database import Database, packed
-from .statements import Statements
-from .transaction import SqlTransaction
+from .histories import MOST_BYTES, HistoryReader
 
 log = logging.getLogger("rerun_ledger")
 
 
 class SqlStore:
+    """See `Store` for what each method promises."""
+
     def __init__(self, database: Database, clock: Clock | None) -> None:
-        self.database, self._clock = database, clock
+        self.database, self._clock, self._query = database, clock, database.query
         self.ledger_id, self.poll_interval = database.ledger_id, database.poll_interval
-        self.listening, self.failures = database.listening, database.failures
+        self.listening = database.listening
         self.application = LedgerApplication(database)
+        self._owner = secrets.randbits(40) << 22  # Of reservations; the process id is added.
+        self._next_flow = ""
 
     @cached_property
-    def statements(self) -> Statements:
-        return Statements(self.database, self.application.recorder)
+    def histories(self) -> HistoryReader:
+        return HistoryReader(self.database, self.application.mapper)
+
+    @cached_property
+    def _flow_streams(self) -> sa.Executable:
+        c = self.database.tables.events.c
+        is_flow = (c.stream > FlowState.prefix) & (c.stream < FlowState.prefix[:-1] + ";")
+        return sa.select(c.stream).where(is_flow, c.version == 1).order_by(c.stream)
+
+    @cached_property
+    def _first_in_inbox(self) -> sa.Executable:
+        return sa.select(sa.func.min(self.database.tables.inbox.c.at))
 
     def now(self) -> datetime:
         return as_utc(self._clock.now()) if self._clock else self.database.now()
 
-    @contextmanager
-    def transaction(self) -> Iterator[SqlTransaction]:
-        with self.database.locked() as locked:
-            now = as_utc(self._clock.now()) if self._clock else locked.server_time or datetime.now(UTC)
-            transaction = SqlTransaction(self.database, self.statements, locked, self.application, now)
-            yield transaction
-        if transaction.log.erased:
+    def up_since(self) -> datetime | None:
+        return None if self._clock else self.database.up_since()
+
+    # The log
+
+    def commit(self, changes: Changes) -> Head:
+        events = self.application.mapper.seal(changes.records)
+        head = self.application.recorder.insert_events(events, changes=changes).head
+        if changes.erasures:
             try:
                 self.database.scrub(patience=0)
             except StoreUnavailable as error:
                 log.warning("Could not clear erased data out of the write-ahead log yet. %s", error)
+        return head
+
+    def landed(self, changes: Changes) -> Head | None:
+        stored = self.read(list({each.originator_id for each in changes.records})).events
+        last = None
+        for stream, version, _, *rest in changes.records:
+            last = next(iter(stored.get(stream, [])[version - 1 : version]), None)
+            if last is None or list(last[3:6]) != rest[:3] or last.payload not in (None, rest[3]):
+                return None
+        if last is None:
+            return None
+        [row] = self.application.recorder.select_notifications(last.position, 1)
+        self.database.wait_until_durable()
+        return Head(row.id, row.hash)
+
+    def head(self) -> Head:
+        return self.application.recorder.head()
+
+    def read(self, streams: Sequence[str], bounded: bool = False) -> Histories:
+        return self.histories.read(streams, bounded)
 
     def states(self, kind: type[A], ids: Iterable[str]) -> dict[str, A]:
         """Those that exist, in one read."""
-        states = {kind.prefix + id: kind(id) for id in ids if id.isprintable()}
-        rows = self.database.rows(self.statements.read, {"streams": packed(states)})
-        for recorded in self.application.mapper.unseal_rows(rows):
-            states[recorded.originator_id].apply(recorded)
-        return {state.id: state for state in states.values() if state.version}
+        found = self.read([kind.prefix + id for id in ids if id.isprintable()]).all_readable()
+        return {state.id: state for history in found.values() if (state := kind.fold(None, history))}
 
-    def flow_names(self) -> list[str]:
-        return [row[0].removeprefix(FlowState.prefix) for row in self.database.rows(self.statements.flow_streams)]
+    def flow_names(self, connection: sa.Connection | None = None) -> list[str]:
+        rows = connection.execute(self._flow_streams) if connection else self.database.rows(self._flow_streams)
+        return [row[0].removeprefix(FlowState.prefix) for row in rows]
 
-    def has_mail(self) -> bool:
-        """Whether hosts have committed starts that are not in the log yet."""
-        return bool(self.database.rows(self.statements.outlook, {"skip": "[]"})[0][1])
+    def in_inbox(self, ids: Collection[str] | None = None) -> bool:
+        c = self.database.tables.inbox.c
+        if ids is None:
+            return self.database.rows(self._first_in_inbox)[0][0] is not None
+        query = sa.select(c.id).where(self.database.among(c.id, "ids")).limit(1)
+        return bool(self.database.rows(query, {"ids": packed(ids)}))
 
-    def seconds_until_work(self, skip_lanes: Collection[str]) -> float:
-        [(look_at, has_mail)] = self.database.rows(self.statements.outlook, {"skip": packed(skip_lanes)})
-        if has_mail:
-            return 0
-        return math.inf if look_at is None else (look_at - to_micros(self.now())) / 1e6
+    def inbox_span(self) -> tuple[int | None, int | None]:
+        """When its oldest and its newest row were written."""
+        at = self.database.tables.inbox.c.at
+        ends = (sa.select(pick(at)).scalar_subquery() for pick in (sa.func.min, sa.func.max))
+        [(oldest, newest)] = self.database.rows(sa.select(*ends))
+        return oldest, newest
+
+    def inbox(self, limit: int) -> list[InboxRow]:
+        database, inbox = self.database, self.database.tables.inbox
+        c, ids, size = inbox.c, [], 0
+        for id, length in database.rows(sa.select(c.id, sa.func.length(c.input)).order_by(c.at).limit(limit)):
+            if size < MOST_BYTES:
+                ids.append(id)
+                size += length
+        rows = inbox.select().where(database.among(c.id, "ids")).order_by(c.at)
+        return list(map(InboxRow._make, database.rows(rows, {"ids": packed(ids)}))) if ids else []
+
+    # Due work
+
+    def backlog(self, skip_lanes: Collection[str] = (), with_running: bool = False) -> Backlog:
+        backlog = Backlog(*self._query(q.BACKLOG, {"keys": list(skip_lanes), "with_running": int(with_running)})[0])
+        return backlog if self.database.wakes_workers else backlog._replace(will_wake=True)
+
+    def due_lanes(self, now: int, limit: int, skip_lanes: Collection[str]) -> list[LaneRow]:
+        given = {"now": now, "most": limit, "keys": list(skip_lanes)}
+        rows = list(map(LaneRow._make, self._query(q.DUE_LANES, given)))
+        if len(rows) == limit > 1:  # One flow's many lanes may hide another's.
+            flows, seen = (
+                self._query(q.DUE_LANE_OF_EACH_FLOW, {**given, "after": self._next_flow}),
+                {r.flow for r in rows},
+            )
+            self._next_flow = flows[-1][0] or ""
+            if hidden := [key for flow, key in flows if key and flow not in seen]:
+                rows += map(LaneRow._make, self._query(q.LANES, {"keys": hidden}))
+        return rows
+
+    def lanes_of(self, flow: str) -> list[str]:
+        return [key for (key,) in self._query(q.LANES_OF, {"flow": flow})]
+
+    def find_lane(self, key: str) -> LaneRow | None:
+        return next(map(LaneRow._make, self._query(q.LANES, {"keys": [key]})), None)
+
+    def first_rows(self, keys: Collection[str], limit: int) -> list[DueRow]:
+        return list(map(DueRow._make, self._query(q.FIRST_ROWS, *({"lane": key, "most": limit} for key in keys))))
+
+    def reserve(self, counts: Mapping[str, int], now: int) -> list[DueRow]:
+        given = {"now": now, "real_now": to_micros(self.database.now()), "owner": self._owner + os.getpid()}
+        rows = self._query(q.RESERVE, *({"lane": key, "most": most, **given} for key, most in counts.items()))
+        return sorted(map(DueRow._make, rows), key=lambda row: (row.hold, row.due_at, row.position))
+
+    def not_held_by(self, key: str, reason: str, limit: int) -> list[DueRow]:
+        return list(map(DueRow._make, self._query(q.NOT_HELD_BY, {"lane": key, "reason": str(reason), "most": limit})))
+
+    # The execution list
+
+    def running(self, but_on: Collection[str] = ()) -> list[Running]:
+        return list(map(Running._make, self._query(q.RUNNING, {"keys": list(but_on)})))
+
+    def oldest(self, flow: str, statuses: Iterable[str], after: int, limit: int) -> list[tuple[int, str]]:
+        calls = ({"keys": [flow], "status": str(each), "position": after, "most": limit} for each in statuses)
+        return sorted((position, id) for position, id in self._query(q.OLDEST, *calls))[:limit]
+
+    def longest_at_rest(self, flow: str, limit: int) -> list[tuple[int, str]]:
+        return [(at, id) for at, id in self._query(q.LONGEST_AT_REST, {"flow": flow, "most": limit})]
+
+    # Breakers and workers
+
+    def breaker(self, flow: str) -> tuple[int, int | None]:
+        return next(((failures, at) for failures, at in self._query(q.BREAKER, {"flow": flow})), (0, None))
+
+    def workers(self) -> list[WorkerRow]:
+        return list(map(WorkerRow._make, self._query(q.WORKERS, {})))
+
+    def holdings(self, flows: Collection[str]) -> list[Holding]:
+        return list(map(Holding._make, self._query(q.HOLDINGS, {"keys": list(flows)})))

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ...domain.errors import ConnectionLost
 from ...projections.listing import ListingRow
-from .database import Database, Rows, T, packed, unindexed
+from .database import Database, Rows, T, once_more_if_disconnected, packed, unindexed
 from .schema import STRETCH_BITS, disguised, stretch_of
 
 _LABEL_SAMPLE = 100
@@ -55,10 +54,7 @@ def read_by_index(database: Database, find: Callable[[Read], T]) -> T:
                 connection.exec_driver_sql(_ONLY_INDEXES)
             return find(read)
 
-    try:
-        return attempt()
-    except ConnectionLost:
-        return attempt()  # The pool held a connection from before a restart.
+    return once_more_if_disconnected(attempt)
 
 
 def _end(column: sa.ColumnElement[Any], pick: Any) -> sa.ScalarSelect[Any]:

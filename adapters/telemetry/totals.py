@@ -14,7 +14,8 @@ import sqlalchemy as sa
 
 from ...domain import events as e
 from ...domain.errors import StoreUnavailable
-from ..sql.database import Database, Insert
+from ...scheduler.changes import Changes
+from ..sql.database import Database
 from ..sql.store import SqlStore
 
 log = logging.getLogger("rerun_ledger")
@@ -73,10 +74,6 @@ class Totals:
     def _save(self, database: Database) -> None:
         value = orjson.dumps([(*key, count) for key, count in self._counts.items()]).decode()
         try:
-            with database.locked() as locked:
-                database.insert(
-                    locked.connection, Insert.updating(database.tables.memos), [(_MEMO, self._position, value)]
-                )
-                database.commit(locked)
+            database.commit((), Changes(memos=[(_MEMO, self._position, value)]))
         except StoreUnavailable as error:
             log.warning("Could not save the metrics' counts; other processes will count for themselves. %s", error)

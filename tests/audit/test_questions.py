@@ -146,8 +146,8 @@ def test_a_flows_history_shows_what_each_edit_changed(ledger):
         [
             'trigger: "manual" → "webhook"',
             'config.currency: "EUR" → "USD"',
-            "config.gone: removed (5)",
             "config.limit: 1 → true",
+            "config.gone: removed (5)",
         ],
         ["policy.reruns: 3 → 5", "policy.manual.limit: null → 2"],
         [],

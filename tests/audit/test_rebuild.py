@@ -50,11 +50,11 @@ DAMAGE = [
     "UPDATE {executions} SET id = 'renamed', labels = 'not JSON' WHERE id = 'clean'",
     "UPDATE {executions} SET position = position + 100000 WHERE id = 'held'",
     "UPDATE {due} SET due_at = due_at + 1",
-    "INSERT INTO {due} VALUES (-5, 'ghost', 'nowhere', 'unheld', 0)",
+    "INSERT INTO {due} (position, id, lane, hold, due_at) VALUES (-5, 'ghost', 'nowhere', 'unheld', 0)",
     "INSERT INTO {labels} VALUES ('tenant=other', 2)",
     "UPDATE {tallies} SET executions = executions + 1",
     "INSERT INTO {activity} VALUES (1, 'failed', 7)",
-    "UPDATE {lanes} SET look_at = 4000000000000000",
+    "UPDATE {lanes} SET wake_at = 4000000000000000",
 ]
 
 
@@ -70,7 +70,7 @@ def test_any_damage_is_reported_and_a_rebuild_mends_it(imported):
 def test_values_of_the_wrong_type_in_sqlite_are_mended(every_event_export, sqlite_url):
     with Ledger.import_export(every_event_export, sqlite_url) as ledger:
         sound = contents(ledger)
-        run(ledger, "UPDATE {tallies} SET executions = 'many'", "UPDATE {lanes} SET look_at = 'soon'")
+        run(ledger, "UPDATE {tallies} SET executions = 'many'", "UPDATE {lanes} SET wake_at = 'soon'")
         run(ledger, "UPDATE {executions} SET attempts = x'00'", "UPDATE {labels} SET label = x'00'")
         assert not ledger.verify().ok
         ledger.rebuild()

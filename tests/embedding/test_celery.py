@@ -194,13 +194,14 @@ def test_a_dispatcher_and_a_worker_declare_the_queue_as_the_app_defines_it(
 
 
 def test_a_task_keeps_a_steps_result_through_an_outage(ledger, engine, monkeypatch):
-    flow, calls, write = Flow("orders"), [], ledger._write
+    flow, calls, writer = Flow("orders"), [], ledger._node.writer
+    submit = writer.submit
 
     def fail_once(*_):
-        monkeypatch.setattr(ledger, "_write", write)
+        monkeypatch.setattr(writer, "submit", submit)
         raise StoreUnavailable("no answer")
 
-    flow.step(name="charge")(lambda ctx: calls.append(1) or monkeypatch.setattr(ledger, "_write", fail_once))
+    flow.step(name="charge")(lambda ctx: calls.append(1) or monkeypatch.setattr(writer, "submit", fail_once))
     ledger.register(flow)
     id = ledger.start("orders")
     engine.task()

@@ -56,6 +56,40 @@ def test_a_committed_start_can_be_read_at_once_with_all_it_was_given(ledger, hos
     assert ledger.timeline(id)[0].by == "shop"
 
 
+def test_a_committed_start_is_listed_and_counted_at_once(ledger, host):
+    for count, read in enumerate((lambda: len(ledger.list()), lambda: ledger.counts()[0].executions), 1):
+        with host.begin() as connection:
+            ledger.start("orders", within=connection)
+        assert read() == count
+
+
+@on_postgres
+def test_a_start_in_the_hosts_transaction_is_one_statement_and_notifies_nobody(ledger, host):
+    with host.begin() as connection:
+        ledger.start("orders", id="first", within=connection)
+        statements = []
+        sa.event.listen(connection, "before_cursor_execute", lambda *call: statements.append(call[2]))
+        ledger.start("orders", id="second", within=connection)
+    assert [each.split()[0] for each in statements] == ["INSERT"]
+    assert started(ledger) == ["first", "second"]
+
+
+def test_a_host_sees_that_the_flow_it_knew_was_deleted(ledger, host):
+    with host.begin() as connection:
+        ledger.start("orders", within=connection)
+    ledger.delete_flow("orders")
+    with host.begin() as connection, pytest.raises(NotAllowed, match="deleted"):
+        ledger.start("orders", within=connection)
+
+
+def test_a_plain_start_of_a_sequential_flow_goes_behind_one_that_a_host_has_committed(ledger, host):
+    ledger.set_policy("orders", Policy(concurrency={"sequential": True}))
+    with host.begin() as connection:
+        first = ledger.start("orders", within=connection)
+    second = ledger.start("orders")
+    assert started(ledger) == [first, second]
+
+
 def test_a_savepoint_takes_back_only_its_own_start(ledger, host):
     with Session(host) as session, session.begin():
         ledger.start("orders", id="before", within=session)
@@ -129,7 +163,7 @@ def test_an_open_host_transaction_holds_up_no_writer(ledger, host):
 
 @on_postgres
 def test_a_host_does_not_wait_for_the_write_lock(ledger, host):
-    with ledger._store.database.locked(), host.begin() as connection:
+    with ledger._store.database.exclusive(), host.begin() as connection:
         ledger.start("orders", id="order-1", within=connection)
     assert started(ledger) == ["order-1"]
 
@@ -195,7 +229,7 @@ def test_an_id_that_a_host_has_committed_is_taken(ledger, host):
 
 
 def test_large_starts_are_all_taken_in_though_they_need_several_pieces(ledger, host, monkeypatch):
-    monkeypatch.setattr("rerun_ledger.adapters.sql.transaction.MAX_BATCH_PAYLOAD_BYTES", 1)
+    monkeypatch.setattr("rerun_ledger.adapters.sql.store.MOST_BYTES", 1)
     with host.begin() as connection:
         ids = ledger.start_many("orders", range(3), within=connection)
     ledger.cancel(ids[-1])

@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import os
 import resource
@@ -5,6 +6,7 @@ import shutil
 import signal
 import sqlite3
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
@@ -13,8 +15,10 @@ import pytest
 import sqlalchemy as sa
 
 from rerun_ledger import Flow, Ledger, ManualClock, StoreUnavailable, presets
+from rerun_ledger.adapters.sql import postgres as postgres_module
+from rerun_ledger.domain.errors import ConnectionLost
 from support.flows import START, Script, events, reasons
-from support.processes import Gate, drain_flows, exit_code, forked
+from support.processes import Gate, drain_flows, exit_code
 from support.programs import require
 from support.servers import Postgres, eventually, postgres_programs
 
@@ -51,10 +55,10 @@ def before_each_statement(ledger, hook, monkeypatch):
         sa.event.remove(engine, "do_execute", listener)
         return
     with monkeypatch.context() as patch:
-        for method in ("execute", "copy"):
-            real = getattr(psycopg.Cursor, method)
+        for owner, method in ((psycopg.Cursor, "execute"), (postgres_module, "_call")):
+            real = getattr(owner, method)
             patch.setattr(
-                psycopg.Cursor,
+                owner,
                 method,
                 lambda *args, real=real, **options: hook(psycopg.errors.IoError) or real(*args, **options),
             )
@@ -80,7 +84,7 @@ def test_the_ledger_carries_on_whichever_statement_fails(ledger, monkeypatch):
         assert reasons(ledger, id) == ["retryable_error"], failing
         if next(statements) <= failing:
             break
-    assert failing > 30
+    assert failing > 15
     assert ledger.verify().ok
 
 
@@ -91,12 +95,12 @@ def test_a_commit_whose_reply_is_lost_is_neither_repeated_nor_lost(postgres_url,
         database, lost = ledger._store.database, []
         commit = database.commit
 
-        def commit_then_drop_the_connection(locked, wake_workers=False):
-            commit(locked, wake_workers)
-            if locked.head not in lost:
-                lost.append(locked.head)
-                locked.connection.connection.dbapi_connection.pgconn.finish()
-                raise psycopg.OperationalError("the connection is lost")
+        def commit_then_drop_the_connection(events, changes):
+            head = commit(events, changes)
+            if events:
+                lost.append(head)
+                raise ConnectionLost("the connection is lost")
+            return head
 
         database.commit = commit_then_drop_the_connection
         id = ledger.start("orders")
@@ -108,12 +112,12 @@ def test_a_commit_whose_reply_is_lost_is_neither_repeated_nor_lost(postgres_url,
 
 
 def test_a_sweep_cut_short_by_a_restart_is_finished_by_the_next(own_postgres):
-    url, flow, all_claimed = own_postgres.new_ledger_url(), Flow("orders"), forked.Barrier(250)
+    url, flow, all_claimed = own_postgres.new_ledger_url(), Flow("orders"), asyncio.Barrier(250)
 
     @flow.step
-    def charge(ctx):
+    async def charge(ctx):
         if ctx.attempt == 1:
-            all_claimed.wait()
+            await all_claimed.wait()
             os.kill(os.getpid(), signal.SIGKILL)
 
     with Ledger(url, clock=ManualClock(START + timedelta(hours=1))) as ledger:
@@ -122,16 +126,21 @@ def test_a_sweep_cut_short_by_a_restart_is_finished_by_the_next(own_postgres):
             ids = starter.start_many("orders", range(250))
         assert exit_code(drain_flows, url, [flow], ManualClock(START)) == -signal.SIGKILL
         database, restarts = ledger._store.database, []
-        write = database.write
+        commit = database.commit
 
-        def restart_halfway(connection, writes):
-            for statement, rows in writes:
-                if statement.table is database.tables.events and not restarts:
-                    write(connection, [(statement, rows[: len(rows) // 2])])
-                    restarts.append(own_postgres.restart())
-            write(connection, writes)
+        def restart_halfway(events, changes):
+            """The sweep's events are in, and it is waiting to write the list."""
+            if not events or restarts:
+                return commit(events, changes)
+            with psycopg.connect(own_postgres.url) as blocker, ThreadPoolExecutor(1) as thread:
+                blocker.execute(f"LOCK TABLE {database.name_of(database.tables.executions)} IN SHARE MODE")
+                committing = thread.submit(commit, events, changes)
+                eventually(lambda: blocker.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
+                restarts.append(own_postgres.restart())
+                blocker.close()
+                return committing.result()
 
-        database.write = restart_halfway
+        database.commit = restart_halfway
         with ledger.worker():
             assert {ledger.wait(id).status for id in eventually(lambda: restarts and ids)} == {"succeeded"}
         assert {tuple(reasons(ledger, id)) for id in ids} == {("worker_lost",)}
@@ -148,15 +157,20 @@ def test_after_an_outage_workers_get_a_lease_to_show_that_they_live(own_postgres
             own_postgres.restart()
             with Ledger(url) as newcomer:
                 node, workers = newcomer._node, newcomer._store.database.tables.workers
-
-                def sweep_as_if_the_outage_had_been_long(batch):
-                    batch.transaction.connection.execute(workers.update().values(expires_at=0))
-                    node.ticker._sweeper.sweep(batch, ())
-
-                node.writer.submit(sweep_as_if_the_outage_had_been_long, "test")
+                newcomer._store.database.rows(workers.update().values(expires_at=0).returning(workers.c.id))
+                node.writer.submit(lambda batch: node.ticker._sweeper.sweep(batch, ()), "test")
                 assert reasons(newcomer) == []
             gate.open()
             assert len(ledger.wait("order-1").attempts) == 1
+
+
+def test_postgresql_syncs_every_commit_even_where_the_session_would_not(own_postgres):
+    url = own_postgres.new_ledger_url()
+    with Ledger(f"{url}&options=-c synchronous_commit%3Doff") as ledger:
+        ledger.register(flaky_three().flow)
+        ids = [ledger.start("orders") for _ in range(20)]
+        own_postgres.restart()
+        assert [each.id for each in ledger.list(oldest_first=True)] == ids
 
 
 def test_a_full_disk_on_sqlite_loses_nothing_that_was_acknowledged(sqlite_url):
@@ -185,18 +199,16 @@ def test_a_full_disk_on_postgresql_loses_nothing_that_was_acknowledged(own_postg
         ledger.register(flaky_three().flow)
         acknowledged = ledger.start_many("orders", range(50))
         database = ledger._store.database
-        lock = database.lock
 
-        def lock_with_no_space_left(connection, creating):
-            own_postgres.deny_disk_space(connection.connection.dbapi_connection.info.backend_pid)
-            return lock(connection, creating)
+        def leave_no_space(connection, *_):
+            own_postgres.deny_disk_space(connection.info.backend_pid)
 
-        database.lock = lock_with_no_space_left
+        sa.event.listen(database.engine, "checkout", leave_no_space)
         with pytest.raises(StoreUnavailable, match="disk space"):
             ledger.start_many("orders", range(500))
         with pytest.raises(StoreUnavailable):
             ledger.drain()
-        database.lock = lock
+        sa.event.remove(database.engine, "checkout", leave_no_space)
         database.engine.dispose()  # New backends have room again.
         acknowledged += until_it_works(lambda: ledger.start_many("orders", range(40)))
         until_it_works(ledger.drain)

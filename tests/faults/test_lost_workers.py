@@ -46,7 +46,7 @@ def test_a_late_report_is_noted_and_changes_nothing(ledger, url):
     assert "StepFailed" not in events(ledger)
 
 
-def test_a_sweep_loses_to_an_attempt_that_finishes_while_it_waits_for_the_lock(ledger, url):
+def test_a_sweep_loses_to_an_attempt_that_finishes_before_the_sweep_is_committed(ledger, url):
     gate = Gate()
     ledger.register(one_step(lambda ctx: gate.hold()))
     ledger.start("orders", id="order-1")
@@ -54,14 +54,15 @@ def test_a_sweep_loses_to_an_attempt_that_finishes_while_it_waits_for_the_lock(l
         gate.wait_until_reached()
         assert sweeper.get("order-1").status == "running"
         database = sweeper._store.database
-        take_lock = database.lock
+        commit = database.commit
 
-        def finish_first(*args):
-            gate.open()
-            ledger.wait("order-1")
-            return take_lock(*args)
+        def finish_first(events, changes):
+            if any(each.topic == "AttemptLost" for each in events):
+                gate.open()
+                ledger.wait("order-1")
+            return commit(events, changes)
 
-        database.lock = finish_first
+        database.commit = finish_first
         sweeper.drain()
     assert ledger.get("order-1").status == "succeeded"
     assert len(ledger.get("order-1").attempts) == 1

@@ -3,7 +3,6 @@ import signal
 import threading
 from contextlib import ExitStack
 
-import psycopg
 import pytest
 
 from rerun_ledger import Flow, Ledger, Schedule, StoreUnavailable, presets
@@ -134,24 +133,23 @@ def test_a_childs_commits_survive_its_parent_closing_the_ledger(url):
 
 
 def freeze_while_writing(url, frozen):
-    """On PostgreSQL, in the middle of a COPY."""
+    """On PostgreSQL, when it has begun to send a commit of several megabytes."""
 
-    def freeze_once(method):
-        def then_freeze(*args):
-            method(*args)
-            if not frozen.is_set():
+    def freeze_once(function, is_writing):
+        def freeze_first(*args):
+            if is_writing(*args) and not frozen.is_set():
                 frozen.set()
                 os.kill(os.getpid(), signal.SIGSTOP)
+            return function(*args)
 
-        return then_freeze
+        return freeze_first
 
-    psycopg.Copy.write_row = freeze_once(psycopg.Copy.write_row)
-    sqlite_module.Sqlite.write = freeze_once(sqlite_module.Sqlite.write)
-    Ledger(url).start_many("orders", range(50))
+    postgres_module.generators.execute = freeze_once(postgres_module.generators.execute, lambda pgconn: pgconn.flush())
+    sqlite_module.Sqlite._write = freeze_once(sqlite_module.Sqlite._write, lambda *_: True)
+    Ledger(url).start_many("orders", ["x" * 1_000_000] * 50)
 
 
-def test_others_go_on_when_a_worker_freezes_in_mid_commit_on_postgresql(postgres_url, monkeypatch):
-    monkeypatch.setattr(postgres_module, "FROZEN_SECONDS", 1)
+def test_others_go_on_when_a_worker_freezes_in_mid_commit_on_postgresql(postgres_url):
     frozen = forked.Event()
     with Ledger(postgres_url) as ledger:
         ledger.register(Script().flow)

@@ -59,7 +59,7 @@ def test_a_command_that_breaks_halfway_leaves_nothing_and_fails_alone(ledger, co
 
 
 def test_a_batch_is_capped_in_bytes(ledger, commits, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_BATCH_PAYLOAD_BYTES", 250)
+    monkeypatch.setattr(writer, "MAX_COMMIT_PAYLOAD_BYTES", 250)
     ledger._node.writer.run([start(str(number), b"1" * 100) for number in range(7)])
     assert commits == [3, 3, 1]
 

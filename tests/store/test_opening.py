@@ -142,13 +142,13 @@ def test_a_url_that_cannot_hold_a_ledger_is_refused_with_one_that_can(url):
 
 def test_a_ledger_of_a_newer_format_is_refused_for_what_it_forbids(ledger, url):
     meta = ledger._store.database.tables.meta
-    run_sql(ledger, meta.update().values(format=2, oldest_writer=2))
+    run_sql(ledger, meta.update().values(format=99, oldest_writer=99))
     with Ledger(url) as reader:
         assert reader.list() == []
-        with pytest.raises(NotAllowed, match=r"takes format 2.*Upgrade"):
+        with pytest.raises(NotAllowed, match=r"takes format 99.*Upgrade"):
             reader.pause()
-    run_sql(ledger, meta.update().values(oldest_reader=2))
-    with pytest.raises(NotALedger, match=r"takes format 2.*Upgrade"):
+    run_sql(ledger, meta.update().values(oldest_reader=99))
+    with pytest.raises(NotALedger, match=r"takes format 99.*Upgrade"):
         Ledger(url)
 
 
@@ -206,9 +206,17 @@ def test_a_closed_ledger_says_so(ledger):
 
 
 def test_sqlite_syncs_every_commit_and_checkpoints_only_under_the_write_lock(sqlite_url):
-    with Ledger(sqlite_url) as ledger, ledger._store.database.connect() as connection:
+    with Ledger(sqlite_url) as ledger:
+        settings, engine = set(), ledger._store.database.engine
         names = ("journal_mode", "synchronous", "wal_autocheckpoint")
-        assert [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in names] == ["wal", 2, 0]
+
+        @sa.event.listens_for(engine, "before_cursor_execute")
+        def note_settings(connection, cursor, statement, *_):
+            if "INTO rerun_events" in statement:
+                settings.add(tuple(cursor.connection.execute(f"PRAGMA {name}").fetchone()[0] for name in names))
+
+        launch(ledger, Script())
+    assert settings == {("wal", 2, 0)}
 
 
 def test_the_write_ahead_log_does_not_grow_without_bound(sqlite_url, tmp_path):
@@ -219,8 +227,10 @@ def test_the_write_ahead_log_does_not_grow_without_bound(sqlite_url, tmp_path):
         assert (tmp_path / "ledger.db-wal").stat().st_size < 8 * 2**20
 
 
-def test_postgresql_syncs_every_commit_even_where_the_session_would_not(postgres_url):
-    with Ledger(f"{postgres_url}&options=-c synchronous_commit%3Doff") as ledger:
-        show = sa.text("SHOW synchronous_commit")
-        assert ledger._store.database.rows(show)[0][0] == "off"
-        assert ledger._write(lambda batch: batch.transaction.connection.scalar(show), "test") == "on"
+def test_a_backup_made_by_vacuum_into_is_put_back_in_wal_mode(sqlite_url, tmp_path):
+    with Ledger(sqlite_url) as ledger:
+        ledger.register(Script().flow)
+        run_sql(ledger, sa.text("VACUUM INTO :path").bindparams(path=f"{tmp_path}/backup.db"))
+    with Ledger(f"sqlite:///{tmp_path}/backup.db") as restored:
+        assert restored._store.database.rows(sa.text("PRAGMA journal_mode"))[0][0] == "wal"
+        assert restored.get(launch(restored, Script())).status == "succeeded"

@@ -25,13 +25,8 @@ def exercise(ledger, clock):
         clock.advance("2h")
         ledger.drain()
     ledger.timeline("orders-1")
-    ledger._store.seconds_until_work(["some lane"])
-
-
-def plan_of(connection, statement, parameters):
-    if connection.dialect.name == "sqlite":
-        return [row[3] for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters)]
-    return [row[0] for row in connection.exec_driver_sql(f"EXPLAIN {statement}", parameters)]
+    ledger._store.backlog(["some lane"])
+    ledger._store.due_lanes(2**62, 2, ())
 
 
 def reads_whole_table(plan, statement):
@@ -44,19 +39,52 @@ def reads_whole_table(plan, statement):
     return bool(walks) and ("LIMIT" not in statement or bool(re.search("TEMP B-TREE|Sort  ", text)))
 
 
-def test_hot_statements_use_their_indexes(ledger, clock):
-    database, seen = ledger._store.database, {}
+def plans_on_sqlite(database, action):
+    seen = {}
 
     @sa.event.listens_for(database.engine, "before_cursor_execute")
     def remember(connection, cursor, statement, parameters, context, many):
-        if re.match("SELECT|UPDATE|DELETE|WITH", statement) and re.search(GROWING, statement):
+        if re.match("SELECT|UPDATE|DELETE|WITH", statement):
             seen[statement] = parameters
 
-    exercise(ledger, clock)
-    assert len(seen) >= 15
+    action()
+    with database.connect() as connection:
+        explained = {each: connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {each}", seen[each]) for each in list(seen)}
+        return {each: [row[3].replace(" own", " rerun_lanes") for row in rows] for each, rows in explained.items()}
+
+
+def plans_on_postgresql(database, action):
+    """Those of the statements inside the stored routines, as they really ran on nearly empty tables."""
+    plans = {}
+
+    def remember(notice):
+        statement, *plan = notice.message_primary.partition("Query Text: ")[2].splitlines()
+        if re.match(r"WITH (given|rows) AS|SELECT position, hash +FROM|.*name = 'x'", statement):
+            plans[statement] = [re.sub(r"(rerun_\w+) \w+  ", r"\1  ", line) for line in plan]
+
+    @sa.event.listens_for(database.engine, "connect")
+    def explain_everything(connection, _):
+        connection.add_notice_handler(remember)
+        connection.execute(
+            "LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET auto_explain.log_level = notice;"
+            "SET auto_explain.log_nested_statements = on"
+        )
+
+    database.engine.dispose()
+    action()
+    return plans
+
+
+def test_hot_statements_use_their_indexes(ledger, clock):
+    database = ledger._store.database
     unindexed = f"SELECT * FROM {database.name_of(database.tables.events)} WHERE name = 'x'"
-    with database.locked() as locked:
-        plans = {each: plan_of(locked.connection, each, seen.get(each, ())) for each in [*seen, unindexed]}
+
+    def action():
+        exercise(ledger, clock)
+        database.rows(sa.text(unindexed))
+
+    plans = (plans_on_sqlite if database.engine.name == "sqlite" else plans_on_postgresql)(database, action)
+    assert sum(bool(re.search(GROWING, each)) for each in plans) >= 15
     assert {each: plan for each, plan in plans.items() if reads_whole_table(plan, each)} == {
         unindexed: plans[unindexed]
     }

@@ -3,7 +3,6 @@
 from collections import Counter
 from datetime import timedelta
 
-from rerun_ledger.adapters.sql.database import Insert
 from rerun_ledger.domain.times import to_micros
 from rerun_ledger.projections.listing import ListingRow
 from support.flows import START
@@ -34,13 +33,12 @@ def crowd_labels(index):
 def add_crowd(ledger, size):
     database = ledger._store.database
     tables, tallies = database.tables, Counter()
-    with database.locked() as locked:
+    with database.exclusive() as connection:
         for first in range(0, size, 10_000):
             indexes = range(first, min(first + 10_000, size))
             rows = list(map(crowd_row, indexes))
             tallies.update((r.flow, r.status, r.step or "", r.error or "", r.error_status or 0) for r in rows)
             labels = [(f"{k}={v}", FIRST_POSITION + index) for index in indexes for k, v in crowd_labels(index).items()]
-            database.insert(locked.connection, Insert(tables.executions), rows)
-            database.insert(locked.connection, Insert(tables.labels), labels)
-        database.insert(locked.connection, Insert(tables.tallies), [(*key, count) for key, count in tallies.items()])
-        database.commit(locked)
+            database.insert(connection, tables.executions, rows)
+            database.insert(connection, tables.labels, labels)
+        database.insert(connection, tables.tallies, [(*key, count) for key, count in tallies.items()])

@@ -1,17 +1,24 @@
 """A short history that holds every type of event, and ways to reach past the ledger to its tables."""
 
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
+from uuid import UUID, uuid4
 
 import orjson
 
-from rerun_ledger import ErrorRule, Flow, Policy, RerunRefused, StepError, presets
+from rerun_ledger import Context, ErrorRule, Flow, Policy, RerunRefused, StepError, presets
 from rerun_ledger.domain.chain import GENESIS, event_hash
 
 from .flows import Script
 
 BUSY = StepError("gateway busy", status=503)
 _COLUMNS = ("position", "stream", "version", "name", "state", "hash", "payload")
+
+
+@dataclass
+class Ticket:
+    id: UUID = field(default_factory=uuid4)
 
 
 def write_every_event(ledger, clock):
@@ -77,6 +84,18 @@ def write_every_event(ledger, clock):
     act("partner", BUSY, id="outage")
     later(minutes=1)
     act("partner", None)
+
+    tickets = Flow("tickets")
+
+    @tickets.step
+    def number(ctx: Context[Ticket]):
+        return None
+
+    ledger.register(tickets)
+    ledger.start("tickets", {}, id="completed")
+    ledger.drain()
+    with suppress(RerunRefused):
+        ledger.rerun("completed", by="ops")
 
     ledger.register(Script(presets.fixed(2, "1h"), steps=["alert"], name="alerts").flow)
     ledger.register(Script(presets.flowize(0, 3, "alerts"), steps=["sync"], name="stock").flow)

@@ -1,0 +1,76 @@
+"""Reads the events of many streams at once, if need be within a limit of events and bytes."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import sqlalchemy as sa
+
+from ...domain.errors import DamagedLog
+from ...scheduler.changes import Head
+from ...scheduler.store import Histories
+from .database import Database, Rows, packed
+from .mapper import LedgerMapper
+
+MOST_EVENTS, MOST_BYTES = 10_000, 16 * 1024 * 1024
+"""Of one bounded read, unless a single stream has more. Higher keeps a worker from its other duties for longer."""
+
+_INLINE_PAYLOAD_BYTES = 2048  # Larger ones are fetched once it is known that their stream is within the limit.
+_POSITION, _STREAM, _PAYLOAD, _HASH, _SIZE = 0, 1, 5, 6, 7
+
+
+class HistoryReader:
+    def __init__(self, database: Database, mapper: LedgerMapper) -> None:
+        self._database, self._mapper = database, mapper
+        c = database.tables.events.c
+        size, hashed = sa.func.length(c.payload), (c.position, c.stream, c.version, c.name, c.state)
+        inline = sa.case((size <= _INLINE_PAYLOAD_BYTES, c.payload))
+        self.whole, self._small = (
+            sa.select(*hashed, payload, c.hash, size)
+            .where(database.among(c.stream, "streams"))
+            .order_by(c.stream, c.version)
+            for payload in (c.payload, inline)
+        )
+        self._small = self._small.limit(MOST_EVENTS)
+
+    def read(self, streams: Sequence[str], bounded: bool = False) -> Histories:
+        if not bounded or len(streams) == 1:
+            return self.decode(streams, self._rows(self.whole, streams))
+        rows = self._rows(self._small, streams)
+        by_stream = {stream: list(own) for stream, own in groupby(rows, itemgetter(_STREAM))}
+        if len(rows) == MOST_EVENTS:
+            cut_off = rows[-1][_STREAM]
+            del by_stream[cut_off]
+            streams = [each for each in streams if each in by_stream]
+            if not streams:
+                return self.read([cut_off])
+        chosen, large, total = [], [], 0
+        for stream in streams:
+            own = by_stream.get(stream, ())
+            chosen.append(stream)
+            if any(row[_SIZE] and row[_PAYLOAD] is None for row in own):
+                large.append(stream)
+                del by_stream[stream]
+            if (total := total + sum(row[_SIZE] or 0 for row in own)) > MOST_BYTES:
+                break
+        small = [row for stream in chosen for row in by_stream.get(stream, ())]
+        return self.decode(chosen, [*small, *(self._rows(self.whole, large) if large else ())])
+
+    def decode(self, streams: Sequence[str], rows: Rows) -> Histories:
+        """From rows of `whole`."""
+        newest = max(rows, key=itemgetter(_POSITION), default=None)
+        found = Histories(
+            {stream: [] for stream in streams}, {}, Head(newest[_POSITION], newest[_HASH]) if newest else None
+        )
+        unseal = self._mapper.unseal
+        for stream, own in groupby(rows, itemgetter(_STREAM)):
+            try:
+                found.events[stream] = [unseal(*row[:_HASH]) for row in own]
+            except DamagedLog as error:
+                found.unreadable[stream] = error
+                del found.events[stream]
+        return found
+
+    def _rows(self, query: sa.Select[Any], streams: Sequence[str]) -> Rows:
+        return self._database.rows(query, {"streams": packed(streams)})

@@ -1,0 +1,120 @@
+"""One commit as data: what it read, to be checked under the log's lock, and what it writes if all of that stands.
+
+Times are microseconds since 1970. The store gives events their positions, so until then the nth event of
+a commit has the position -n, and so do the rows of an execution that it starts.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..domain.events import Recorded
+from ..projections.due import DueRow
+from ..projections.listing import ListingRow
+
+NEVER = 2**62
+
+HISTORY, INBOX, LIMITS, LEASES, REBUILD = "history", "inbox", "limits", "leases", "rebuild"
+"""What can have changed under a commit, besides streams."""
+
+
+class Head(NamedTuple):
+    position: int
+    hash: bytes
+
+
+class LaneRow(NamedTuple):
+    """A hint of when a lane is worth a look. Too early costs a query; it is never too late."""
+
+    key: str
+    flow: str
+    wake_at: int
+    cursor: int = 0  # How far a maintenance task has got.
+
+
+class HeldLane(NamedTuple):
+    """It sleeps until `until`, until a row comes due that lacks this hold, or until its limit frees a place."""
+
+    key: str
+    reason: str
+    until: int
+    limit_key: str
+    guard: int  # It stays awake if this guard has moved past `read_at`: the wake-up has come and gone.
+    read_at: int
+
+
+class WorkerRow(NamedTuple):
+    id: str
+    place: str  # Host and process id, for people.
+    working: bool  # False for a process that has registered flows but runs no worker.
+    expires_at: int
+    lease: int
+    heartbeats: int
+
+
+class Holding(NamedTuple):
+    """The code that a process has for one flow."""
+
+    worker: str
+    flow: str
+    origin: int
+    signatures: str  # A JSON array.
+
+
+@dataclass
+class Changes:
+    """Each list is the rows for the statement of the same name in the store."""
+
+    records: list[Recorded] = field(default_factory=list)
+    # Checks
+    ledger_ids: list[str] = field(default_factory=list)  # No import has given the ledger another.
+    anchors: list[Head] = field(default_factory=list)  # Still in the log, so no failover has replaced it.
+    versions: list[tuple[str, int]] = field(default_factory=list)  # These streams have no later event.
+    new_ids: list[str] = field(default_factory=list)  # No host has started these.
+    inbox_read: list[tuple[str, int]] = field(default_factory=list)  # Ids and times of rows that are still there.
+    guards_read: list[tuple[int, int]] = field(default_factory=list)  # Not moved since this position.
+    leases_read: list[tuple[str, int]] = field(default_factory=list)  # Workers' heartbeats; -1 for no row.
+    memos_read: list[tuple[str, str]] = field(default_factory=list)
+    # The projections
+    erasures: list[tuple[str, int]] = field(default_factory=list)  # The payloads of a stream before a version.
+    ranges_cleared: list[tuple[int, int]] = field(default_factory=list)  # Past one position, up to another.
+    listing: list[ListingRow] = field(default_factory=list)
+    labels: list[tuple[str, int]] = field(default_factory=list)
+    tallies: list[tuple[str, str, str, str, int, int]] = field(default_factory=list)
+    activity: list[tuple[int, str, int]] = field(default_factory=list)
+    due: list[DueRow] = field(default_factory=list)
+    due_removed: list[int] = field(default_factory=list)
+    # Lanes
+    released: list[int] = field(default_factory=list)  # Reserved rows that were not claimed after all.
+    lanes_requeued: list[tuple[str, int]] = field(default_factory=list)  # To the back, and no sooner than this.
+    lanes_held: list[HeldLane] = field(default_factory=list)
+    lanes_set: list[LaneRow] = field(default_factory=list)
+    lanes_removed: list[str] = field(default_factory=list)
+    lanes_woken: list[LaneRow] = field(default_factory=list)
+    flows_woken: list[tuple[str, int]] = field(default_factory=list)
+    limits_woken: list[tuple[str, int]] = field(default_factory=list)
+    all_woken: list[int] = field(default_factory=list)
+    # Limits
+    guards_moved: list[int] = field(default_factory=list)
+    breaker_failures: list[tuple[str, int]] = field(default_factory=list)
+    breaker_times: list[tuple[str, int]] = field(default_factory=list)
+    # Workers
+    leases: list[WorkerRow] = field(default_factory=list)
+    holdings: list[Holding] = field(default_factory=list)
+    workers_removed: list[str] = field(default_factory=list)
+    inbox_removed: list[str] = field(default_factory=list)
+    memos: list[tuple[str, int, str]] = field(default_factory=list)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
+
+    def makes_work_due(self, now: int) -> bool:
+        unheld = self.flows_woken or self.limits_woken or self.all_woken
+        return bool(unheld) or any(row.wake_at <= now for row in self.lanes_woken)
+
+
+class StaleRead(Exception):
+    """Nothing was written, since something that the commit had read has changed."""
+
+    def __init__(self, keys: set[str]) -> None:
+        self.keys = keys  # Streams, or the words above.
