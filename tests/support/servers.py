@@ -13,6 +13,9 @@ import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
+import psycopg
+from psycopg import sql
+
 FAR_SOURCE = Path(__file__).parents[2] / "benchmarks/far.c"
 RABBITMQ_SERVER = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")  # The one on PATH switches to the service's user.
 
@@ -62,7 +65,7 @@ class Postgres:
     def __enter__(self):
         if self._user:
             os.chown(self.folder, self._user.pw_uid, self._user.pw_gid)
-        self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        self._make_files()
         if self._far:
             library = Path(self.folder, "far.so")
             subprocess.run(["cc", "-O2", "-shared", "-fPIC", FAR_SOURCE, "-o", library, "-ldl"], check=True)
@@ -72,7 +75,8 @@ class Postgres:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        if Path(self.folder, "postmaster.pid").exists():
+            self.stop()
         shutil.rmtree(self.folder)
 
     def start(self):
@@ -94,12 +98,91 @@ class Postgres:
         """The backend can then write to no file, its write-ahead log included."""
         self._as_its_user(["prlimit", f"--pid={backend}", "--fsize=1"])
 
+    def standby(self, synchronous=False):
+        """A streaming replica on a port of its own, to be entered with `with`.
+
+        synchronous: this server acknowledges a commit only once the replica has synced it.
+        """
+        return Standby(self, synchronous)
+
+    def ask(self, statement):
+        """The first value that the statement returns, if it returns any."""
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return next(iter(cursor.fetchone() or [None])) if cursor.description else None
+
+    def set(self, name, value):
+        """Change a setting of the running server."""
+        self.ask(f"ALTER SYSTEM SET {name} = {sql.quote(value)}")
+        self.ask("SELECT pg_reload_conf()")
+        eventually(lambda: self.ask(f"SHOW {name}") == value)
+
+    def _make_files(self):
+        self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+
     def _run(self, program, *arguments):
         self._as_its_user([postgres_programs() / program, "-D", self.folder, *arguments])
 
     def _as_its_user(self, command):
         user = {"user": self._user.pw_uid, "group": self._user.pw_gid} if self._user else {}
         subprocess.run(command, check=True, cwd=self.folder, env=self._environment, stdout=subprocess.DEVNULL, **user)
+
+
+class Standby(Postgres):
+    """See `Postgres.standby`. It is read-only until it is promoted."""
+
+    def __init__(self, primary, synchronous):
+        super().__init__(primary._far, **primary.settings)
+        self._primary, self._synchronous = primary, synchronous
+        self._name = f"standby_{self.port}"
+        self._source = f"host=127.0.0.1 port={primary.port} user=postgres application_name={self._name}"
+
+    def __enter__(self):
+        super().__enter__()
+        self.set("synchronous_standby_names", "")  # The copy has the primary's, which would stall it once promoted.
+        self.resume()
+        if self._synchronous:
+            self._primary.set("synchronous_standby_names", self._name)
+            eventually(lambda: self._streaming() == "sync")
+        return self
+
+    def __exit__(self, *_):
+        if self._synchronous and answers(self._primary.port):
+            self._primary.set("synchronous_standby_names", "")
+        super().__exit__()
+
+    def catch_up(self):
+        """Wait until it shows all that the primary has synced."""
+        reached = self._primary.ask("SELECT pg_current_wal_flush_lsn()::text")
+        eventually(lambda: self.ask(f"SELECT pg_last_wal_replay_lsn() >= '{reached}'"))
+
+    def hold_back(self):
+        """It receives nothing more until `resume`: it lags, or, if synchronous, the primary's commits wait."""
+        self.catch_up()
+        self.set("primary_conninfo", "")
+        eventually(lambda: not self._streaming())
+
+    def resume(self):
+        self.set("primary_conninfo", self._source)
+        eventually(self._streaming)
+
+    def promote(self, take_over=False):
+        """Make it a primary. take_over: crash the old primary first, and then answer on its port and its `url`."""
+        if take_over:
+            self._primary.stop()
+            self._synchronous = False
+        self._run("pg_ctl", "promote", "--wait")
+        if take_over:
+            self.port, self.url = self._primary.port, self._primary.url
+            self.restart()
+
+    def _streaming(self):
+        ours = f"application_name = '{self._name}' AND state = 'streaming'"
+        return self._primary.ask(f"SELECT sync_state FROM pg_stat_replication WHERE {ours}")
+
+    def _make_files(self):
+        self._run("pg_basebackup", "--dbname", self._primary.url, "--checkpoint=fast", "--no-sync")
+        self._as_its_user(["touch", "standby.signal"])
 
 
 class Redis:
