@@ -72,7 +72,10 @@ class Database(ABC):
         except sa.exc.DBAPIError as error:
             raise self.explain(error.orig or error, error.connection_invalidated) from error.orig
         except sa.exc.TimeoutError:
-            raise StoreUnavailable(f"No connection to {self.where} came free. Pass a larger pool.") from None
+            raise self.pool_exhausted() from None
+
+    def pool_exhausted(self) -> StoreUnavailable:
+        return StoreUnavailable(f"All of the ledger's connections to {self.where} stayed busy. Look for slow queries.")
 
     def rows(self, statement: sa.Executable, parameters: Mapping[str, Any] | None = None) -> Rows:
         """One read, outside any lock."""
@@ -96,7 +99,13 @@ class Database(ABC):
     def snapshot(self) -> Iterator[sa.Connection]:
         """Several reads that see one moment of the ledger, and hold up no writer."""
         with self.connect() as connection:
-            self.begin_snapshot(connection)
+            try:
+                self.begin_snapshot(connection)
+            except sa.exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                connection.rollback()  # The pool held a dead connection. The next statement gets a new one.
+                self.begin_snapshot(connection)
             yield connection
 
     def check_writable(self) -> None:

@@ -32,9 +32,13 @@ def open_database(source: str | sa.URL | sa.Engine, schema: str | None, read_onl
 def connect_to(source: str | sa.URL | sa.Engine, schema: str | None, read_only: bool, may_create: bool) -> Database:
     url = source.url if isinstance(source, sa.Engine) else _parse(source)
     backend = url.drivername.partition("+")[0]
+    options = source.get_execution_options() if isinstance(source, sa.Engine) else {}
+    renamed = options.get("schema_translate_map") or {}
     if backend == "sqlite":
         if schema:
             raise InvalidArgument("SQLite has no schemas. Leave schema out, or use a file of its own.")
+        if renamed.get(None) not in (None, "main"):
+            raise InvalidArgument("The Engine's schema_translate_map leads to an attached file. Pass that file's URL.")
         if url.database in (None, "", ":memory:") or "uri" in url.query:
             raise InvalidArgument("A ledger must be durable, so SQLite needs a plain path: sqlite:///ledger.db.")
         if isinstance(source, sa.Engine) and not read_only:
@@ -47,11 +51,19 @@ def connect_to(source: str | sa.URL | sa.Engine, schema: str | None, read_only: 
     except ImportError as error:
         raise MissingExtra.named("postgres", "PostgreSQL") from error
     schema = schema or next(iter(url.normalized_query.get("schema", ())), None)
+    schema = renamed.get(schema, schema)
     if schema and not (schema.isascii() and schema.isidentifier() and len(schema) < 64):
         raise InvalidArgument(f"A schema's name must be up to 63 letters, digits and underscores, got {schema!r}.")
     port = f":{url.port}" if url.port else ""
     where = f"postgresql://{url.host or ''}{port}/{url.database or ''}" + (f"?schema={schema}" if schema else "")
-    return Postgres(source if isinstance(source, sa.Engine) else url, schema, where, read_only)
+    database = Postgres(source if isinstance(source, sa.Engine) else url, schema, where, read_only)
+    if renamed.get(database.schema, database.schema) != database.schema:  # `within=` would look in the other one.
+        database.close()
+        raise InvalidArgument(
+            f"The Engine's schema_translate_map renames the ledger's schema, {database.schema}. "
+            "Pass a schema= that it leaves alone."
+        )
+    return database
 
 
 def _parse(source: str | sa.URL) -> sa.URL:

@@ -20,14 +20,25 @@ from psycopg import generators, pq
 from ...domain.errors import ConnectionLost, StoreUnavailable
 from ...scheduler.changes import Changes, Head, StaleRead
 from .database import LOCK_WAIT_SECONDS, Database, DuplicateKey, NewEvent, Rows, once_more_if_disconnected
-from .postgres_connections import own_engine
+from .postgres_connections import NO_TIMEOUTS, POOL_WAIT_SECONDS, Connections
+from .postgres_deadline import deadline_of
 from .postgres_routines import LOCK_CLASS, Routines
 from .scheduler_queries import Query
 from .server_clock import ServerClock
 
 log = logging.getLogger("rerun_ledger")
 
-_COPY_TYPES = {int: "int8", str: "text", bytes: "bytea", bool: "bool"}
+FROZEN_SECONDS = 20
+"""The server ends a session that holds the log's lock and sends nothing for this long. Writers wait longer."""
+
+MOST_SNAPSHOTS = 8
+"""Fewer than the pool's connections, so that commits and heartbeats never queue behind long reads."""
+
+_PING_SECONDS = 5.0
+_INSERT_BYTES = 1024 * 1024
+_FROM_JSON = {int: "({})::bigint", str: "{}", bytes: "decode({}, 'hex')", bool: "({})::boolean"}
+_NO_TIMEOUTS = NO_TIMEOUTS.format(local="true")
+_MIGRATE = "Run `rerun-ledger migrate` as the owner of the ledger's tables."
 _SYNCED = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 
 
@@ -36,16 +47,18 @@ class _LockBusy(StoreUnavailable):
 
 
 class Postgres(Database):
-    wakes_workers = True
-
     def __init__(self, source: sa.URL | sa.Engine, schema: str | None, where: str, read_only: bool) -> None:
-        super().__init__(own_engine(source), schema, where, read_only)
+        self._connections = connections = Connections(source, where, read_only)
+        super().__init__(connections.engine, schema, where, read_only)
+        self._snapshots = threading.Semaphore(MOST_SNAPSHOTS)
         self._token, self._clock = secrets.token_hex(4), ServerClock()
         try:
-            self.schema = schema or self._schema_on_search_path()
+            found = self._schema_on_search_path()
         except BaseException:
             self.close()
             raise
+        self.schema = schema or found
+        self.wakes_workers = not connections.through_pooler  # There, a LISTEN would pass to other clients.
         self.use_format(self.tables.format)
         self._lock_id = zlib.crc32((self.schema or "").encode()) >> 1
         self._channel = f"rerun_ledger_{self._lock_id}"
@@ -68,9 +81,24 @@ class Postgres(Database):
             try:
                 yield connection
             except psycopg.Error as error:  # From the statements that go straight to the driver.
-                if broken := _driver(connection).broken:
+                if broken := _driver(connection).closed:
                     connection.invalidate()
                 raise self.explain(error, broken) from error
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        snapshots = self._snapshots
+        if not snapshots.acquire(timeout=POOL_WAIT_SECONDS):
+            raise StoreUnavailable(f"{MOST_SNAPSHOTS} long reads of {self.where} are under way. Let one finish.")
+        try:
+            with super().snapshot() as connection:
+                yield connection
+        finally:
+            snapshots.release()
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._snapshots = threading.Semaphore(MOST_SNAPSHOTS)
 
     def explain(self, error: BaseException, disconnected: bool) -> Exception:
         text = " ".join(str(error).partition("\nDETAIL")[0].partition("\nCONTEXT")[0].split())
@@ -82,7 +110,13 @@ class Postgres(Database):
                 f"The log's lock in {self.where} was not free for {LOCK_WAIT_SECONDS:g} s. Only a migration or an "
                 "import holds it for long; look for the holder in pg_locks."
             )
+        if isinstance(error, psycopg.errors.UndefinedFunction) and "rerun_" in text:
+            return StoreUnavailable(f"Cannot use {self.where}: {text}. {_MIGRATE}")
+        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+            self._connections.retire_all()
+            return ConnectionLost(f"Cannot write to {self.where}: {text}. Check that the URL leads to the primary.")
         if disconnected or (isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "57")):
+            self._connections.retire_all()
             return ConnectionLost(f"Cannot reach {self.where}: {text}. Check the server and the URL.")
         return StoreUnavailable(f"Cannot use {self.where}: {text}. Nothing was half-written.")
 
@@ -110,10 +144,16 @@ class Postgres(Database):
 
     def prepare_for_commits(self) -> None:
         exists = sa.select(sa.func.to_regproc(self.routines.commit).is_not(None))
-        if not self.rows(exists)[0][0]:
-            with self.exclusive() as connection:
+        if self.rows(exists)[0][0]:
+            return
+        with self.exclusive() as connection:
+            try:
                 for definition in () if connection.scalar(exists) else self.routines.definitions:
                     _driver(connection).execute(definition)
+            except psycopg.errors.InsufficientPrivilege as error:
+                raise StoreUnavailable(
+                    f"{self.where} lacks this release's stored routines, and this role may not create them. {_MIGRATE}"
+                ) from error
 
     def commit(self, events: Sequence[NewEvent], changes: Changes) -> Head:
         self.check_writable()
@@ -134,7 +174,7 @@ class Postgres(Database):
 
     def apply(self, connection: sa.Connection, changes: Changes) -> None:
         given = _as_json(changes, (), self._sender).decode()
-        _driver(connection).execute(f"SELECT {self.routines.apply}('', %s::jsonb, '')", [given])
+        _in_one_message(connection, f"SELECT {self.routines.apply}('', %s::jsonb, '')", given)
 
     def query(self, query: Query, *calls: Mapping[str, Any]) -> Rows:
         statement, given = f"CALL {self.routines.query}($1, $2, NULL)", [query.name.encode(), orjson.dumps(calls)]
@@ -142,9 +182,25 @@ class Postgres(Database):
         return [tuple(row.values()) for rows in found or () for row in rows or ()]
 
     def _call(self, statement: str, parameters: list[bytes]) -> list[Any]:
-        with self.connect() as connection:
+        """Every start comes this way, so it goes to the pool itself."""
+        pooled = None
+        try:
+            pooled = self.engine.pool.connect()
             sent_at = time.monotonic()
-            reply: list[Any] = orjson.loads(_call(_driver(connection), statement, parameters))
+            reply: list[Any] = orjson.loads(_call(pooled.dbapi_connection, statement, parameters))  # type: ignore[arg-type]
+        except sa.exc.TimeoutError:
+            raise self.pool_exhausted() from None
+        except BaseException as error:
+            is_refusal = isinstance(error, psycopg.Error)
+            lost = pooled is not None and (not is_refusal or pooled.closed)
+            if pooled is not None and lost:  # After an interrupt it may be anywhere in the exchange.
+                pooled.invalidate()
+            if is_refusal:
+                raise self.explain(error, lost) from error
+            raise
+        finally:
+            if pooled is not None:
+                pooled.close()
         self._clock.note(reply[0], sent_at)
         return reply[1:]
 
@@ -155,19 +211,22 @@ class Postgres(Database):
             connection.exec_driver_sql(f"{_SYNCED}; {mark}")
 
     def insert(self, connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
-        with _driver(connection).cursor().copy(f"COPY {self.name_of(table)} FROM STDIN (FORMAT BINARY)") as copy:
-            copy.set_types([_COPY_TYPES[column.type.python_type] for column in table.c])
-            for row in rows:
-                copy.write_row(row)
+        """Not by COPY, in the middle of which a frozen process would keep the lock."""
+        fields = (_FROM_JSON[c.type.python_type].format(f"fields ->> {place}") for place, c in enumerate(table.c))
+        source = f"SELECT {', '.join(fields)} FROM jsonb_array_elements(%s::jsonb) AS fields"
+        for piece in _json_arrays(rows):
+            _in_one_message(connection, f"INSERT INTO {self.name_of(table)} {source}", piece)
 
     def begin_exclusive(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS:g}s'; {_SYNCED};"
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {_NO_TIMEOUTS}; {_SYNCED};"
+            f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS:g}s';"
+            f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS:g}s';"
             f"SELECT pg_advisory_xact_lock({LOCK_CLASS}, {self._lock_id})"
         )
 
     def begin_snapshot(self, connection: sa.Connection) -> None:
-        connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_NO_TIMEOUTS}")
 
     def among(self, column: sa.ColumnElement[Any], parameter: str) -> sa.ColumnElement[bool]:
         value = "value::bigint" if column.type.python_type is int else "value"
@@ -181,7 +240,8 @@ class Postgres(Database):
     @contextmanager
     def listening(self, wake: Callable[[], None]) -> Iterator[None]:
         stop = threading.Event()
-        threading.Thread(target=self._listen, args=(wake, stop), name="rerun-ledger-listen", daemon=True).start()
+        if self.wakes_workers:
+            threading.Thread(target=self._listen, args=(wake, stop), name="rerun-ledger-listen", daemon=True).start()
         try:
             yield
         finally:
@@ -195,9 +255,12 @@ class Postgres(Database):
                 with self.connect() as connection:
                     driver = _driver(connection)
                     connection.detach()  # Never back to the pool: it would go on listening.
-                    driver.execute(f"LISTEN {self._channel}")
-                    wake()
+                    ping_at = 0.0
                     while not stop.is_set():
+                        if time.monotonic() > ping_at:  # Only a statement shows that a connection has gone silent.
+                            driver.execute(f"LISTEN {self._channel}")
+                            ping_at = time.monotonic() + _PING_SECONDS
+                            wake()
                         for notice in driver.notifies(timeout=0.25):
                             if notice.payload != self._sender:
                                 wake()
@@ -212,12 +275,30 @@ def _driver(connection: sa.Connection) -> psycopg.Connection[Any]:
 def _call(driver: psycopg.Connection[Any], statement: str, parameters: list[bytes]) -> bytes:
     """Straight to libpq, since a cursor would double what a start costs. A third parameter is binary."""
     formats = (pq.Format.TEXT, pq.Format.TEXT, pq.Format.BINARY)[: len(parameters)]
+    deadline_of(driver).sending = sum(map(len, parameters))
     driver.pgconn.send_query_params(statement.encode(), parameters, param_formats=formats)
     results = driver.wait(generators.execute(driver.pgconn))
     for result in results:  # The sync's failure comes as a second result.
         if result.status != pq.ExecStatus.TUPLES_OK:
             raise psycopg.errors.error_from_result(result)
     return results[0].get_value(0, 0) or b""
+
+
+def _in_one_message(connection: sa.Connection, statement: str, parameter: str) -> None:
+    """The server's timer for idle transactions stops at the first of the messages that bound parameters take."""
+    driver = _driver(connection)
+    deadline_of(driver).sending = len(parameter)
+    psycopg.ClientCursor(driver).execute(statement, [parameter])
+
+
+def _json_arrays(rows: Rows) -> Iterator[str]:
+    piece, size = [], 0
+    for count, row in enumerate(rows, 1):
+        piece.append(orjson.dumps(row, default=_jsonable).decode())
+        size += len(piece[-1])
+        if size > _INSERT_BYTES or count == len(rows):
+            yield f"[{','.join(piece)}]"
+            piece, size = [], 0
 
 
 def _as_json(changes: Changes, events: Sequence[NewEvent], sender: str) -> bytes:

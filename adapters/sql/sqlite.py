@@ -27,6 +27,8 @@ WAL_BYTES = 4 * 1024 * 1024
 """The log is checkpointed past this size. Lower copies hot pages more often; higher takes longer
 to reach the point where the file is overwritten, which syncs faster than growing it."""
 
+OLDEST_VERSION = (3, 35)  # For RETURNING.
+
 _BUSY_SECONDS = 0.01  # SQLite backs off to 100 ms, and would seldom find a busy worker's gaps; we ask again.
 _ROWS_PER_STATEMENT = 256
 _SETTINGS = (
@@ -43,6 +45,11 @@ _WORDS = {"least": "min", "greatest": "max", "skip_locked": "", "in_open": "IN (
 
 class Sqlite(Database):
     def __init__(self, path: Path, read_only: bool, may_create: bool) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise StoreUnavailable(
+                "This Python has SQLite {}.{}, and the ledger needs {}.{} or later. Use a Python with a newer SQLite, "
+                "or PostgreSQL.".format(*sqlite3.sqlite_version_info[:2], *OLDEST_VERSION)
+            )
         self._path, self._wal = path, f"{path}-wal"
         self._uri = f"{path.as_uri()}?mode={'ro' if read_only else 'rwc' if may_create else 'rw'}"
         self._cannot_add_files = read_only and not os.access(path.parent, os.W_OK)

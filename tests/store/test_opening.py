@@ -179,7 +179,9 @@ def test_a_password_is_not_in_a_ledgers_repr(postgres_url):
         assert "hunter2" not in repr(ledger)
 
 
-def test_a_role_without_ddl_rights_works_once_the_ledger_is_migrated(postgres_url):
+@pytest.fixture
+def app_url(postgres_url):
+    """Of a migrated ledger, for a role with only the rights that the production checklist gives."""
     schema = sa.make_url(postgres_url).query["schema"]
     with Ledger(postgres_url) as owner:
         for grant in (
@@ -188,7 +190,28 @@ def test_a_role_without_ddl_rights_works_once_the_ledger_is_migrated(postgres_ur
             f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {schema}_app",
         ):
             run_sql(owner, sa.text(grant))
-    with Ledger(postgres_url.replace("postgres@", f"{schema}_app@"), create=False) as ledger:
+    return postgres_url.replace("postgres@", f"{schema}_app@")
+
+
+def test_a_role_without_ddl_rights_works_once_the_ledger_is_migrated(app_url, tmp_path):
+    with Ledger(app_url, create=False) as ledger:
+        assert ledger.get(launch(ledger, Script())).status == "succeeded"
+        with ledger.worker():
+            assert ledger.wait(ledger.start("orders"), timeout=60).status == "succeeded"
+        ledger.purge("order-1")
+        ledger.rebuild()
+        ledger.export(tmp_path / "ledger.jsonl")
+        assert ledger.verify().ok
+
+
+def test_a_role_that_may_not_install_the_routines_is_told_to_migrate(app_url, postgres_url):
+    with Ledger(postgres_url) as owner, Ledger(app_url) as running:
+        run_sql(owner, sa.text(f"DROP PROCEDURE {owner._store.database.routines.commit}"))
+        for action in (running.pause, lambda: Ledger(app_url)):
+            with pytest.raises(StoreUnavailable, match="rerun-ledger migrate"):
+                action()
+    Ledger(postgres_url).close()
+    with Ledger(app_url) as ledger:
         assert ledger.get(launch(ledger, Script())).status == "succeeded"
 
 
