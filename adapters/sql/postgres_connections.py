@@ -30,10 +30,9 @@ _FACTS = """
 BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL ROLE NONE;
 SELECT pid, extract(epoch FROM backend_start)::text, pg_is_in_recovery(), current_setting('server_encoding')
 FROM pg_stat_get_activity(pg_backend_pid())"""
-_OWN_SESSION = (
-    f"{NO_TIMEOUTS.format(local='false')}; SET client_min_messages = warning;"
-    "SET default_transaction_isolation = 'read committed'"
-)
+_OWN_SESSION = f"""
+{NO_TIMEOUTS.format(local="false")}; SET default_transaction_isolation = 'read committed';
+SELECT set_config('client_min_messages', 'warning', false) WHERE current_setting('client_min_messages') = 'error'"""
 
 Connection = psycopg.Connection[Any]
 

@@ -47,7 +47,7 @@ def remote(proxy, postgres_url, short_deadlines):
 
 @pytest.fixture(scope="module")
 def pair(postgres):
-    with Postgres() as primary, primary.standby(synchronous=True) as standby:
+    with Postgres(client_min_messages="error") as primary, primary.standby(synchronous=True) as standby:
         yield primary, standby
 
 
