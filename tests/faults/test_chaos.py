@@ -11,7 +11,8 @@ from support.servers import postgres_programs
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_nothing_is_lost_or_repeated_in_a_short_chaos_run(database, pytestconfig):
     require(database == "sqlite" or postgres_programs(), "PostgreSQL")
-    command = [sys.executable, "-m", "benchmarks.chaos", f"--only={database}", "--executions=1500", "--blows=10"]
+    # Seven blows leave out silent connections, which cost a deadline's wait each.
+    command = [sys.executable, "-m", "benchmarks.chaos", f"--only={database}", "--executions=1500", "--blows=7"]
     environment = os.environ | {"PYTHONPATH": "tests"}
     result = subprocess.run(command, cwd=pytestconfig.rootpath, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -1,0 +1,1 @@
+"""Puts executions through many processes while those and the database fail, and checks that nothing went wrong."""
