@@ -4,6 +4,7 @@ Times are microseconds since 1970. The store gives events their positions, so un
 a commit has the position -n, and so do the rows of an execution that it starts.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ NEVER = 2**62
 
 HISTORY, INBOX, LIMITS, LEASES, REBUILD = "history", "inbox", "limits", "leases", "rebuild"
 """What can have changed under a commit, besides streams."""
+
+PRIORITY = "\x1fpriority:"
+"""Begins the name of a memo by which a command that keeps losing asks others to leave a stream alone for a moment.
+It is also the key of the `StaleRead` that they get."""
 
 
 class Head(NamedTuple):
@@ -69,6 +74,7 @@ class Changes:
     ledger_ids: list[str] = field(default_factory=list)  # No import has given the ledger another.
     anchors: list[Head] = field(default_factory=list)  # Still in the log, so no failover has replaced it.
     versions: list[tuple[str, int]] = field(default_factory=list)  # These streams have no later event.
+    versions_with_priority: list[tuple[str, int]] = field(default_factory=list)  # The same, whoever has asked for them.
     new_ids: list[str] = field(default_factory=list)  # No host has started these.
     inbox_read: list[tuple[str, int]] = field(default_factory=list)  # Ids and times of rows that are still there.
     guards_read: list[tuple[int, int]] = field(default_factory=list)  # Not moved since this position.
@@ -93,6 +99,7 @@ class Changes:
     flows_woken: list[tuple[str, int]] = field(default_factory=list)
     limits_woken: list[tuple[str, int]] = field(default_factory=list)
     all_woken: list[int] = field(default_factory=list)
+    lanes_rechecked: list[int] = field(default_factory=list)  # Wakes those that a clock ahead of this may have set.
     # Limits
     guards_moved: list[int] = field(default_factory=list)
     breaker_failures: list[tuple[str, int]] = field(default_factory=list)
@@ -103,14 +110,21 @@ class Changes:
     workers_removed: list[str] = field(default_factory=list)
     inbox_removed: list[str] = field(default_factory=list)
     memos: list[tuple[str, int, str]] = field(default_factory=list)
+    memos_removed: list[str] = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:
         return not any(vars(self).values())
 
     def makes_work_due(self, now: int) -> bool:
-        unheld = self.flows_woken or self.limits_woken or self.all_woken
+        unheld = self.flows_woken or self.limits_woken or self.all_woken or self.lanes_rechecked
         return bool(unheld) or any(row.wake_at <= now for row in self.lanes_woken)
+
+    def take_priority(self, streams: Collection[str]) -> None:
+        """It does not wait for those who have asked for these streams, and ends their priority."""
+        self.versions_with_priority += [each for each in self.versions if each[0] in streams]
+        self.versions = [each for each in self.versions if each[0] not in streams]
+        self.memos_removed += [PRIORITY + stream for stream in streams]
 
 
 class StaleRead(Exception):

@@ -98,8 +98,10 @@ class Presence:
     def watch_clock(self, batch: Batch) -> None:
         """A step forward ends live leases, and one back leaves lanes asleep until a time that is far off again."""
         offset, before = batch.store.now().timestamp() - time.monotonic(), self._clock_offset
-        if before is not None and not self._clock_is_manual:
-            if offset - before > self.lease.total_seconds() / 3:
+        if not self._clock_is_manual:
+            if before is None:  # It may have stepped back while no process was watching.
+                batch.tables.lanes_rechecked = [batch.micros]
+            elif offset - before > self.lease.total_seconds() / 3:
                 self._shaken_until = time.monotonic() + self.lease.total_seconds()
             elif before - offset > _STEP_BACK_SECONDS:
                 batch.tables.all_woken = [batch.micros]

@@ -66,7 +66,7 @@ class Store(Protocol):
         """Checks and writes under the log's lock, and returns once that is durable. Raises `StaleRead`."""
 
     def landed(self, changes: Changes) -> Head | None:
-        """Where a commit whose reply was lost ends, if its events are in the log."""
+        """Where a commit whose reply was lost ends, if its events are in the log. They are then durable."""
 
     def head(self) -> Head: ...
 

@@ -1,16 +1,19 @@
 """One bounded round of a worker: record what its steps reported, sweep, claim, and start the next steps."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
+from ..domain.admission import is_guarded
 from ..domain.errors import StoreUnavailable
 from ..domain.outcomes import Failed, error_detail
 from ..domain.times import to_micros
 from ..domain.vocabulary import ErrorKind
 from .assignments import Assignment
 from .batch import Batch
+from .changes import LIMITS
 from .claims import Claimant, Claims, claim_due
 from .codebook import Codebook
 from .context import Run
@@ -28,6 +31,10 @@ SWEEP_SECONDS = 1.0
 
 GLANCE_SECONDS = 0.02
 """How long a busy worker leaves the lanes and the inbox alone once it has taken all that they had."""
+
+_TRIES_UNDER_LIMITS, _MOST_CONTESTED_LANES = 3, 1024
+"""A look that others keep beating to the places under a limit then goes without them: the worker's next steps, its
+heartbeat and its other flows all wait for that look."""
 
 _UNRECORDED = Failed(ErrorKind.INTERNAL, error_detail("LedgerError", "Its outcome could not be recorded. See the log."))
 
@@ -140,10 +147,16 @@ class Ticker:
         elif not reports:
             self._glance_at = max(self._glance_at, clock + GLANCE_SECONDS)
         read_lanes, self.expects_work = self.expects_work, False
-        return partial(self._look, reports=reports, capacity=capacity, sweeps=sweeps, read_lanes=read_lanes)
+        return partial(self._look, reports, capacity, sweeps, read_lanes, count(1))
 
     def _look(
-        self, batch: Batch, reports: list[Job[Assignment | None]], capacity: int, sweeps: bool, read_lanes: bool
+        self,
+        reports: list[Job[Assignment | None]],
+        capacity: int,
+        sweeps: bool,
+        read_lanes: bool,
+        tries: Iterator[int],
+        batch: Batch,
     ) -> Claims:
         runner, presence = self._runner, self._presence
         ended = [run for (run, _), job in zip(runner.results, reports, strict=True) if job.error or not job.value]
@@ -157,10 +170,11 @@ class Ticker:
             inbox_has_more = absorb_inbox(batch)
             batch.after_commit(lambda: setattr(self, "_has_inbox", inbox_has_more))
         idle = runner.blocked.waiting_runs().union(ended)
+        contested = _guarded_lanes(batch) if next(tries) > _TRIES_UNDER_LIMITS and LIMITS in batch.conflicts else None
         claimant = Claimant(
             room=capacity - len(runner.runs) + len(idle),
             has_code=self._codebook.has_all,
-            skip_lanes=self.foreign_lanes,
+            skip_lanes=self.foreign_lanes | contested if contested else self.foreign_lanes,
             skip_ids=runner.unclaimable(ended),
             may_run_apart=runner.running_apart.issubset(idle),
             skip_flows=runner.blocked.crowded_flows(capacity),
@@ -169,10 +183,17 @@ class Ticker:
             thread_share=runner.thread_share,
         )
         claims = claim_due(batch, claimant, read_lanes)
+        claims.more |= bool(contested)
         had_room = len(claims.assignments) < claimant.room and claims.threads_taken < claimant.free_threads
         if read_lanes and not (had_room and claimant.may_run_apart and not claimant.skip_ids):
             batch.after_commit(lambda: setattr(self, "expects_work", True))
         return claims
+
+
+def _guarded_lanes(batch: Batch) -> set[str]:
+    rows = batch.store.due_lanes(batch.micros, _MOST_CONTESTED_LANES, ())
+    batch.preload_flows(row.flow for row in rows)
+    return {row.key for row in rows if is_guarded(batch.flow(row.flow))}
 
 
 def _claim_nothing(batch: Batch) -> Claims:

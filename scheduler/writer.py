@@ -8,14 +8,14 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
 from ..domain.errors import ConnectionLost, InvalidArgument, NotAllowed, StoreUnavailable
 from ..domain.execution import ExecutionState
 from .batch import Batch
-from .changes import HISTORY, Changes, Head, StaleRead
+from .changes import HISTORY, PRIORITY, Changes, Head, StaleRead
 from .memory import Memory
 from .store import Store
 
@@ -32,7 +32,12 @@ RECONNECT_SECONDS = 10.0
 CONFLICT_SECONDS = 30.0
 """How long a command is decided again while others keep changing what it reads."""
 
-_INVITATION_SECONDS = 0.005
+PRIORITY_SECONDS = 1.0
+"""How long a commit waits for a command that has asked for one of its executions. Lower starves a command that must
+read a long history; higher holds a worker up for longer behind a process that froze or died just then."""
+
+_LOSSES_BEFORE_PRIORITY = 2
+_INVITATION_SECONDS = _PRIORITY_POLL_SECONDS = 0.005
 
 
 class OnConflict(Enum):
@@ -117,19 +122,26 @@ class Writer:
     def _commit_some(self, jobs: list[Job[Any]]) -> None:
         """Ends with one commit, or with every job failed."""
         patience, conflicts, tries = _Patience(), set[str](), 0
+        losses, wanted, asked_for = 0, set[str](), set[str]()
         while jobs := [job for job in jobs if not job.done]:
             batch = None
             try:
+                if wanted:  # A worker that runs quick steps commits more often than anyone else can read and commit.
+                    self.store.commit(Changes(memos=[(PRIORITY + stream, 0, stream) for stream in wanted]))
+                    wanted, asked_for = set(), asked_for | wanted
                 self._memory.clear_if_full()
                 batch = Batch(self.store, self._memory, conflicts)
                 ran = self._decide(batch, jobs, patience)
-                head = self._commit(batch, ran, patience)
+                head = self._commit(batch, ran, patience, asked_for)
             except (StaleRead, _Spoiled) as error:
                 assert batch is not None
                 batch.discard()
                 if isinstance(error, StaleRead):
                     conflicts |= error.keys
                     self._memory.clear() if HISTORY in error.keys else self._memory.evict(error.keys)
+                    if _are_executions(error.keys) and (losses := losses + 1) >= _LOSSES_BEFORE_PRIORITY:
+                        read = batch.checks().versions
+                        wanted = {stream for stream, version in read if version and _are_executions([stream])}
                     if (tries := tries + 1) > 1:  # Fewer at once, so that one command's conflicts stop no other.
                         jobs = jobs[: -(-len(jobs) // 2)]
                     if not patience.after_conflict(tries):
@@ -160,7 +172,9 @@ class Writer:
             except Exception as error:
                 job.error = error
                 if len(batch.records) != recorded or not isinstance(error, (InvalidArgument, NotAllowed)):
-                    self._send(batch.checks(), patience)  # It may only have met states of different ages.
+                    checks = batch.checks()  # It may only have met states of different ages.
+                    checks.versions, checks.versions_with_priority = [], checks.versions
+                    self._send(checks, patience)
                     job.done = True
                     raise _Spoiled from error
             job.used = slice(used, len(batch.used))
@@ -169,17 +183,20 @@ class Writer:
                 break
         return ran
 
-    def _commit(self, batch: Batch, ran: list[Job[Any]], patience: "_Patience") -> Head | None:
+    def _commit(self, batch: Batch, ran: list[Job[Any]], patience: "_Patience", asked_for: set[str]) -> Head | None:
         """Takes the jobs that a conflict repeats out of `ran`, and sends the rest again as they were decided."""
         while True:
             try:
-                return self._send(batch.changes(), patience)
+                changes = batch.changes()
+                if asked_for:
+                    changes.take_priority(asked_for)
+                return self._send(changes, patience)
             except StaleRead as conflict:
                 stale = conflict.keys
                 affected = [job for job in ran if not stale.isdisjoint(batch.used[job.used])]
                 if (
                     not batch.is_divisible
-                    or not all(key.startswith(ExecutionState.prefix) for key in stale)
+                    or not _are_executions(stale)
                     or any(job.on_conflict is OnConflict.REPEAT_ALL for job in affected)
                 ):
                     raise
@@ -191,20 +208,41 @@ class Writer:
         """A commit whose reply was lost is sent again. If the first had landed, the second conflicts with it."""
         if changes.is_empty:
             return None
+        # Also where it used nothing from the cache, since its head then becomes the anchor of all that is there.
+        changes.anchors = list({*changes.anchors, *self._memory.anchors})
         in_doubt = False
         while True:
             try:
                 try:
-                    return self.store.commit(changes)
+                    return self._commit_in_turn(changes)
                 except StaleRead:
                     if in_doubt and (head := self.store.landed(changes)):
                         return head
                     raise
-            except ConnectionLost as error:
-                in_doubt = True
-                if not patience.after_disconnect():
-                    advice = " The last commit may have landed: repeat it with the same ids." * bool(changes.records)
-                    raise ConnectionLost(f"{error}{advice}") from error
+            except StoreUnavailable as error:
+                is_lost = isinstance(error, ConnectionLost)
+                in_doubt |= is_lost
+                if is_lost and patience.after_disconnect():
+                    continue
+                if in_doubt and changes.records:
+                    kind = ConnectionLost if is_lost else StoreUnavailable
+                    raise kind(f"{error} The last commit may have landed: repeat it with the same ids.") from error
+                raise
+
+    def _commit_in_turn(self, changes: Changes) -> Head:
+        """Waits a moment for a command that has priority, whose commit then makes this one stale."""
+        waits_until = None
+        while True:
+            try:
+                return self.store.commit(changes)
+            except StaleRead as conflict:
+                if changed := conflict.keys - {PRIORITY}:
+                    raise StaleRead(changed) from None
+                waits_until = waits_until or time.monotonic() + PRIORITY_SECONDS
+                if time.monotonic() < waits_until:
+                    time.sleep(_PRIORITY_POLL_SECONDS)
+                else:
+                    changes.take_priority({stream for stream, _ in changes.versions})
 
 
 class _Patience:
@@ -227,6 +265,10 @@ class _Patience:
         if tries > 2:  # At random, so that rivals fall out of step.
             time.sleep(random.SystemRandom().uniform(0, min(0.001 * tries, 0.05)))
         return time.monotonic() - self._conflicted_at < CONFLICT_SECONDS
+
+
+def _are_executions(keys: Iterable[str]) -> bool:
+    return all(key.startswith(ExecutionState.prefix) for key in keys)
 
 
 def _fail(jobs: list[Job[Any]], error: Exception) -> None:

@@ -126,7 +126,7 @@ class Rebuild:
             trying = left
             while True:
                 changes = Expected(executions[stream] for stream in trying).as_changes()
-                changes.versions = [(stream, executions[stream].version) for stream in trying]
+                changes.versions_with_priority = [(stream, executions[stream].version) for stream in trying]
                 changes.ranges_cleared = strays + [(row.position - 1, row.position) for row in changes.listing]
                 try:
                     self._store.commit(changes)

@@ -9,9 +9,22 @@ empty, so look-ups are correlated subqueries or `{in_keys}`, which leave the pla
 from dataclasses import dataclass
 from typing import NewType, get_args, get_type_hints
 
-from ...projections.due import DueRow
+from ...projections.due import DueRow, Lane
 from ...projections.listing import ListingRow
-from ...scheduler.changes import HISTORY, INBOX, LEASES, LIMITS, NEVER, REBUILD, HeldLane, Holding, LaneRow, WorkerRow
+from ...scheduler.changes import (
+    HISTORY,
+    INBOX,
+    LEASES,
+    LIMITS,
+    NEVER,
+    PRIORITY,
+    REBUILD,
+    HeldLane,
+    Holding,
+    LaneRow,
+    WorkerRow,
+)
+from ...scheduler.projector import SCHEDULE
 
 Position = NewType("Position", int)
 """A column in which -n stands for the position of the commit's nth event."""
@@ -63,6 +76,7 @@ _IN_RANGE = (
     "position > (SELECT min(after) FROM given) AND position <= (SELECT max(until) FROM given) "
     "AND EXISTS (SELECT 1 FROM given WHERE position > after AND position <= until)"
 )
+_HAS_MOVED = "(SELECT 1 FROM {events} WHERE stream = given.stream AND version = given.version + 1) = 1"
 
 CHECKS = (
     Statement("ledger_ids", {"key": str}, f"SELECT '{HISTORY}' FROM {{meta}} WHERE NOT ledger_id {{in_keys}}"),
@@ -75,8 +89,11 @@ CHECKS = (
     Statement(
         "versions",
         {"stream": str, "version": int},
-        "SELECT stream FROM given "
-        "WHERE (SELECT 1 FROM {events} WHERE stream = given.stream AND version = given.version + 1) = 1",
+        f"SELECT CASE WHEN {_HAS_MOVED} THEN stream ELSE '{PRIORITY}' END FROM given WHERE {_HAS_MOVED} "
+        f"OR stream IN (SELECT value FROM {{memos}} WHERE name > '{PRIORITY}' AND name < '{PRIORITY[:-1]};')",
+    ),
+    Statement(
+        "versions_with_priority", {"stream": str, "version": int}, f"SELECT stream FROM given WHERE {_HAS_MOVED}"
     ),
     Statement("new_ids", {"key": str}, f"SELECT '{INBOX}' FROM {{inbox}} WHERE id {{in_keys}}"),
     Statement(
@@ -175,6 +192,13 @@ WRITES = (
         adds_work=True,
     ),
     Statement(
+        "lanes_rechecked",
+        {"now": int},
+        "UPDATE {lanes} AS own SET wake_at = (SELECT now FROM given) WHERE wake_at > (SELECT now FROM given) "
+        f"AND wake_at < {NEVER} AND (key LIKE '{Lane('%', SCHEDULE).key}' OR {_first_due_at('own.key')} < wake_at)",
+        adds_work=True,
+    ),
+    Statement(
         "guards_moved",
         {"key": int},
         "INSERT INTO {guards} (key, position) SELECT key, {head} FROM given WHERE true "
@@ -193,5 +217,6 @@ WRITES = (
     _delete("workers_removed", "holdings", "worker", str),
     _delete("inbox_removed", "inbox", "id", str),
     _upsert("memos", "memos", {"name": str, "position": int, "value": str}, "name", "position", "value"),
+    _delete("memos_removed", "memos", "name", str),
 )
 """In the order in which they run."""

@@ -47,6 +47,9 @@ class Inbox:
         requests.check_startable(self._read_flow(connection, flow_name), size)
         fresh = self._fresh_starts(connection, flow_name, starts)
         posted = self._post_many(connection, fresh, shared) if fresh else set()
+        if not posted and connection.dialect.name == "postgresql":
+            # The start that it repeats may not be synced yet, and only a transaction that has written waits for that.
+            connection.exec_driver_sql("SELECT pg_logical_emit_message(true, 'rerun_ledger', '')::text")
         if overtaken := [(id, input) for id, input in fresh.items() if id not in posted]:
             try:  # Another transaction committed these ids meanwhile.
                 self._fresh_starts(connection, flow_name, overtaken)

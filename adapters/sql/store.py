@@ -69,17 +69,17 @@ class SqlStore:
         return head
 
     def landed(self, changes: Changes) -> Head | None:
-        stored = self.read(list({each.originator_id for each in changes.records})).events
-        last = None
+        found = self.read(list({each.originator_id for each in changes.records}))
+        stored, last = found.events, None
         for stream, version, _, *rest in changes.records:
             last = next(iter(stored.get(stream, [])[version - 1 : version]), None)
             if last is None or list(last[3:6]) != rest[:3] or last.payload not in (None, rest[3]):
                 return None
-        if last is None:
+        if last is None or found.newest is None:
             return None
-        [row] = self.application.recorder.select_notifications(last.position, 1)
-        self.database.wait_until_durable()
-        return Head(row.id, row.hash)
+        heads = [Head(row.id, row.hash) for row in self.application.recorder.select_notifications(last.position, 1)]
+        self.commit(Changes(anchors=[found.newest, *heads]))  # Syncs them, unless a crash has just taken them back.
+        return heads[0]
 
     def head(self) -> Head:
         return self.application.recorder.head()

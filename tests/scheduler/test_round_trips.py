@@ -1,0 +1,106 @@
+"""On PostgreSQL a commit is one call, and the log's lock is taken and freed within it."""
+
+import threading
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import pytest
+import sqlalchemy as sa
+from psycopg import pq
+
+from rerun_ledger import Flow, Ledger
+from rerun_ledger.adapters.sql.postgres_deadline import Deadline
+from rerun_ledger.adapters.sql.postgres_routines import LOCK_CLASS
+from support.flows import Script
+from support.processes import Gate
+from support.servers import eventually
+
+LOCKS = f"SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND classid = {LOCK_CLASS}"
+
+
+@pytest.fixture
+def url(postgres_url):
+    return postgres_url
+
+
+@contextmanager
+def round_trips(ledger, path):
+    """Yields a function that counts the server's answers so far, as libpq traces them."""
+    pool = ledger._store.database.engine
+    with path.open("w") as file:
+
+        def trace(connection, *_):
+            connection.pgconn.trace(file.fileno())
+            connection.pgconn.set_trace_flags(pq.Trace.SUPPRESS_TIMESTAMPS)
+
+        def untrace(connection, *_):
+            connection.pgconn.untrace()
+
+        sa.event.listen(pool, "checkout", trace)
+        sa.event.listen(pool, "checkin", untrace)
+        yield lambda: path.read_text(errors="replace").count("\tReadyForQuery")
+        sa.event.remove(pool, "checkout", trace)
+        sa.event.remove(pool, "checkin", untrace)
+
+
+def test_a_start_and_a_report_are_one_round_trip_each(url, tmp_path):
+    with Ledger(url, lease="1h") as ledger:
+        ledger.register(Script().flow)
+        ledger.start("orders")
+        engine = ledger.engine("go", flows=["orders"])
+        [job] = engine.claim()
+        with round_trips(ledger, tmp_path / "trace") as count:
+            ledger.start("orders", id="order-1")
+            assert count() == 1
+            for reported in (1, 2, 3):
+                job = engine.report(job.token)
+                assert count() == 1 + reported
+        assert job is None
+
+
+def test_a_client_that_freezes_after_any_message_holds_nobody_up(ledger, url, clock, postgres):
+    """Each time that the client is about to read an answer, it stands still until another process has committed."""
+    script, wait, freezes, me = Script(), Deadline.__call__, [], threading.local()
+    ledger.register(script.flow)
+    with Ledger(url, clock=clock) as other:
+        other.register(Script(name="others").flow)
+
+        def freeze_first(deadline, generator, *args, **options):
+            if not getattr(me, "is_frozen", False):
+                me.is_frozen = True
+                deadline._connection.pgconn.flush()
+                freezes.append(other.start("others"))
+                eventually(lambda: postgres.ask(LOCKS) == 0)
+                me.is_frozen = False
+            return wait(deadline, generator, *args, **options)
+
+        engine = ledger.engine("go", flows=["orders"])
+        with patch.object(Deadline, "__call__", freeze_first):
+            ledger.start("orders", id="order-1")
+            [job] = engine.claim()
+            while job:
+                job = engine.report(job.token)
+            ledger.purge("order-1")
+    assert len(freezes) > 6
+    assert ledger.get("order-1").status == "succeeded"
+
+
+def test_a_worker_whose_python_stands_still_with_400_steps_to_report_delays_no_start(ledger, url, clock, postgres):
+    """CPU-bound steps slow a worker by starving its Python. Here it gets no time at all, in the midst of deciding."""
+    flow, gate = Flow("orders"), Gate()
+    flow.step(name="compute")(lambda ctx: sum(range(10_000)))
+    ledger.register(flow)
+    ledger.start_many("orders", range(400))
+    commit = ledger._store.commit
+
+    def starved(changes):
+        if any(type(each.event).__name__ == "StepSucceeded" for each in changes.records):
+            gate.hold()
+        return commit(changes)
+
+    with patch.object(ledger._store, "commit", starved), ledger.worker(400), Ledger(url, clock=clock) as other:
+        gate.wait_until_reached()
+        assert postgres.ask(LOCKS) == 0
+        id = other.start("orders")
+        gate.open()
+        assert ledger.wait(id).status == "succeeded"

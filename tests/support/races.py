@@ -1,0 +1,23 @@
+"""Puts another process's work at an exact point of a ledger's commit."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+
+def has(event):
+    return lambda changes: any(type(each.event).__name__ == event for each in changes.records)
+
+
+@contextmanager
+def overtaken(ledger, rival, when=lambda changes: changes.records, times=1):
+    """Calls `rival` after the ledger has decided such a commit and before it sends it. Yields what `rival` returned."""
+    commit, results = ledger._store.commit, []
+
+    def commit_second(changes):
+        if len(results) < times and when(changes):
+            results.append(rival())
+        return commit(changes)
+
+    with patch.object(ledger._store, "commit", commit_second):
+        yield results
+    assert results, "no such commit was made"
