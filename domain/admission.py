@@ -36,6 +36,12 @@ def line_of(flow: str, group: str | None, share: str | None) -> str:
     return f"{flow if group is None else chr(30) + group}\x1f{share or ''}"
 
 
+def group_and_share(line: str) -> tuple[str | None, str | None]:
+    """Those that `line_of` was given."""
+    scope, _, share = line.partition("\x1f")
+    return scope[1:] if scope.startswith(chr(30)) else None, share or None
+
+
 def is_guarded(flow: FlowState) -> bool:
     """Whether admitting its work depends on what else is running."""
     return flow.policy.concurrency.limited or flow.policy.breaker is not None

@@ -9,6 +9,7 @@ from .errors import nearest
 from .execution import ExecutionState, Failure
 from .flow import FlowState
 from .outcomes import Completed, Failed, Listed, Outcome, Report, Succeeded, error_detail, retry_after_seconds
+from .setting_aside import set_aside_if_unreadable
 from .settling import settle
 from .vocabulary import AttemptKind, Ending, ErrorKind
 from .walk import Action, Move, Walk
@@ -22,6 +23,8 @@ _step_failed, _succeeded = e.shared(e.StepFailed), e.shared(e.ExecutionSucceeded
 
 def is_ready(work: Work, execution: ExecutionState, flow: FlowState) -> bool:
     """Checks the flow once more, so that nothing slips past an edit, and says whether work is due."""
+    if set_aside_if_unreadable(work, execution):
+        return False
     settle(work, execution, flow)
     return execution.pending is not None and execution.pending.due_at <= work.now
 
@@ -79,6 +82,16 @@ def lose(work: Work, execution: ExecutionState, flow: FlowState) -> None:
             attempt=attempt.number, worker=attempt.worker, step=move.step.name, visit=move.visit, item=move.item
         )
         work.record(execution, lost)
+        settle(work, execution, flow)
+
+
+def take_back(work: Work, execution: ExecutionState, flow: FlowState) -> None:
+    """Raises `DamagedLog` if it still cannot be read. An attempt that was running counts as lost."""
+    if execution.unreadable:
+        raise execution.unreadable
+    if execution.set_aside:
+        work.record(execution, e.ExecutionTakenBack())
+        lose(work, execution, flow)
         settle(work, execution, flow)
 
 

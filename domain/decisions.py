@@ -34,13 +34,17 @@ def decide(
 ) -> Decision | None:
     """The decision that is owed now, if any.
 
-    `draw` is a random number from 0 to 1 for jitter; `handler` is the policy's error-handler flow.
+    `draw` is a random number from 0 to 1 for jitter; `handler` is the policy's error-handler flow,
+    with no events if they cannot be read.
     """
     if execution.asked:
         return decide_manual(execution, flow, now, logic)
     pending = execution.pending
     if execution.closing and (execution.undecided or pending):
         outcome = _CLOSED_AS.get(execution.closing, Status.FAILED)
+        if execution.set_aside:
+            version = flow.current.number
+            return RerunNotScheduled(reason=execution.closing, outcome=outcome, logic=logic, flow_version=version)
         return _Case(execution, flow, logic).decline(execution.closing, outcome)
     if execution.undecided:
         return _Case(execution, flow, logic, handler).after_failure(draw)
@@ -246,6 +250,8 @@ class _Case:
             problem = "circular"
         elif handler is None:
             problem = "missing"
+        elif not handler.version:
+            problem = "unreadable"
         elif handler.deleted or not handler.switched_on:
             problem = "deleted" if handler.deleted else "switched_off"
         else:

@@ -79,6 +79,14 @@ class ExecutionPurged(Event):
     """Every earlier payload of the execution was erased."""
 
 
+class ExecutionSetAside(Event):
+    """An event of the execution or of its flow cannot be read. Nothing of it runs, and any claim on it has ended."""
+
+
+class ExecutionTakenBack(Event):
+    """It can be read again, and stands as it did before it was set aside, unless it was closed meanwhile."""
+
+
 # Attempts
 
 
@@ -230,7 +238,7 @@ class RerunNotScheduled(Decision):
     edit: Edit | None = None
     handler: str | None = None
     handler_execution: str | None = None
-    handler_problem: Literal["missing", "deleted", "switched_off", "circular"] | None = None
+    handler_problem: Literal["missing", "deleted", "switched_off", "circular", "unreadable"] | None = None
     switches_off: Literal[True] | None = None
     manual_refusal: Reason | None = None  # Why a manual rerun would be refused too.
 
@@ -320,7 +328,7 @@ EVENTS: dict[str, type[Event]] = {
     event.__name__: event
     for event in (
         *(ExecutionStarted, ExecutionSucceeded, ExecutionResolved, ExecutionPurged),
-        *(ManualRerunRequested, CancelRequested),
+        *(ManualRerunRequested, CancelRequested, ExecutionSetAside, ExecutionTakenBack),
         *(AttemptStarted, AttemptResumed, AttemptHandedBack, AttemptLost, AttemptStopped, InputCompleted),
         *(StepSucceeded, StepFailed, StepSkipped, LoopStarted, DelayStarted, LateReportNoted),
         *(RerunScheduled, RerunNotScheduled, SlotDropped, RerunHeld, ManualRerunRefused),

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import events as e
 from .aggregate import Aggregate, folds
+from .errors import DamagedLog
 from .progress import Loop, Progress, Result, Visit
 from .spending import Spent
-from .vocabulary import AttemptKind, Ending, ErrorKind, Reason, Restart, Status
+from .vocabulary import LIVE, AttemptKind, Ending, ErrorKind, Reason, Restart, Status
 
 if TYPE_CHECKING:
     from .walk import Walk
 
 _NONE: frozenset[Visit] = frozenset()
+
+NEVER_DUE = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 @dataclass(slots=True)
@@ -61,6 +64,16 @@ class Pending:
     step: str | None = None  # Where the present attempt stands.
 
 
+class Suspended(NamedTuple):
+    """How an unfinished execution stood when it was set aside."""
+
+    status: Status
+    pending: Pending | None
+    claim: int
+    decision: e.Decision | None
+    closing: Reason | None
+
+
 class ExecutionState(Aggregate):
     prefix = "e:"
 
@@ -91,6 +104,9 @@ class ExecutionState(Aggregate):
     handler_execution: str | None = None
     purged = False
     has_payloads = True
+    set_aside = False
+    suspended: Suspended | None = None
+    unreadable: DamagedLog | None = None  # If so, this state only stands in for the real one.
     walk: Walk | None = None  # A memo: derived from the rest, and only ever saves time.
 
     def __init__(self, id: str) -> None:
@@ -164,6 +180,28 @@ class ExecutionState(Aggregate):
         self.progress.erase()
         if self.pending:
             self.closing = Reason.DATA_PURGED
+
+    @folds(e.ExecutionSetAside)
+    def _set_aside(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.suspend(recorded.at)
+
+    def suspend(self, at: datetime) -> None:
+        if self.status in LIVE and not self.set_aside:
+            self.suspended = Suspended(self.status, self.pending, self.claim, self.decision, self.closing)
+            step = (self.pending and self.pending.step) or ""
+            self.claim, self.decision, self.closing = 0, None, None
+            self._become(Status.QUEUED, at, Pending(None, NEVER_DUE, hold=Reason.SET_ASIDE, step=step))
+        self.set_aside = True
+
+    @folds(e.ExecutionTakenBack)
+    def _taken_back(self, event: e.Event, recorded: e.Recorded) -> None:
+        assert self.set_aside
+        if self.suspended:
+            status, pending, self.claim, self.decision, self.closing = self.suspended
+            if pending:
+                pending.hold = None
+            self._become(status, recorded.at, pending)
+        self.set_aside, self.suspended = False, None
 
     # Attempts
 
@@ -281,7 +319,7 @@ class ExecutionState(Aggregate):
         if event.reason is Reason.FLOW_SWITCHED_OFF:
             self.spent.spend_slot(self.failure)
         self.switched_flow_off |= bool(event.switches_off)
-        self.handler_execution = event.handler_execution
+        self.handler_execution, self.suspended = event.handler_execution, None
         self.decision, self.undecided, self.closing = event, False, None
         self._become(event.outcome, recorded.at)
 

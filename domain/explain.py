@@ -45,6 +45,7 @@ _HANDLER_PROBLEMS = {
     "missing": "does not exist",
     "deleted": "was deleted",
     "switched_off": "is switched off",
+    "unreadable": "cannot be read",
     "circular": "has already had this failure, and handlers cannot chain in a circle",
 }
 _NOT_BY_HAND = {

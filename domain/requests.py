@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from . import events as e
+from .attempts import take_back
 from .errors import BatchTooLarge, Conflict, NotAllowed
 from .execution import ExecutionState
 from .flow import FlowState
+from .setting_aside import set_aside_if_unreadable
 from .settling import settle, started_event
 from .values import same_json
 from .vocabulary import LIVE, Status
@@ -64,6 +66,7 @@ def rerun(
     if command_id in execution.answers:
         return execution.answers[command_id]
     flow = work.flow(execution.flow)
+    take_back(work, execution, flow)
     settle(work, execution, flow)  # An edit may not have reached this execution yet.
     work.record(execution, e.ManualRerunRequested(command_id=command_id), note)
     answer = settle(work, execution, flow)
@@ -81,6 +84,7 @@ def cancel(work: Work, execution: ExecutionState, note: bytes | None = None) -> 
     """A step under way finishes and is recorded; the execution is cancelled before its next one."""
     check_cancellable(execution)
     if execution.status is not Status.CANCELLED and not execution.closing:
+        set_aside_if_unreadable(work, execution)
         work.record(execution, e.CancelRequested(), note)
         settle(work, execution, work.flow(execution.flow))
 
@@ -97,6 +101,7 @@ def check_resolvable(execution: ExecutionState) -> None:
 def resolve(work: Work, execution: ExecutionState, note: bytes | None = None) -> None:
     check_resolvable(execution)
     if execution.status is not Status.RESOLVED:
+        set_aside_if_unreadable(work, execution)
         work.record(execution, e.ExecutionResolved(), note)
         settle(work, execution, work.flow(execution.flow))
 
@@ -113,10 +118,11 @@ def purge(work: Work, execution: ExecutionState) -> None:
     """Erases its payloads, and those of its error handlers."""
     holders = copy_holders(work, execution)
     for holder in holders:
-        if holder.mid_attempt:
+        if holder.mid_attempt and not holder.set_aside:
             who = repr(holder.id) if holder is execution else f"Its error handler {holder.id!r}"
             raise NotAllowed(f"{who} is in the middle of an attempt. Let it end, or cancel it, then purge.")
     for holder in holders:
         if holder.has_payloads:
+            set_aside_if_unreadable(work, holder)
             work.record(holder, e.ExecutionPurged())
             settle(work, holder, work.flow(holder.flow))

@@ -3,6 +3,7 @@
 import orjson
 
 from .decisions import decide
+from .errors import DamagedLog
 from .events import Decision, ExecutionStarted, FlowSwitchedOff, RerunNotScheduled, SlotDropped
 from .execution import ExecutionState
 from .flow import FlowState
@@ -13,7 +14,7 @@ from .work import Work
 def settle(work: Work, execution: ExecutionState, flow: FlowState) -> Decision | None:
     """Returns the last decision that it recorded."""
     policy = flow.policy
-    handler = work.find_flow(policy.on_error_flow) if policy.on_error_flow else None
+    handler = _handler(work, policy.on_error_flow) if policy.on_error_flow else None
     last = None
     while decision := decide(execution, flow, work.now, work.draw() if policy.jitter else 0, handler):
         work.record(execution, last := decision)
@@ -25,6 +26,13 @@ def settle(work: Work, execution: ExecutionState, flow: FlowState) -> Decision |
         if type(decision) is not SlotDropped:
             break
     return last
+
+
+def _handler(work: Work, name: str) -> FlowState | None:
+    try:
+        return work.find_flow(name)
+    except DamagedLog:
+        return FlowState(name)
 
 
 def started_event(flow: FlowState, labels: dict[str, str] | None) -> ExecutionStarted:

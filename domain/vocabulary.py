@@ -90,6 +90,7 @@ class Reason(StrEnum):
     PAUSED = "paused"
     CODE_MISSING = "code_missing"
     STEPS_HUNG = "steps_hung"
+    SET_ASIDE = "set_aside"
     # A manual rerun refused
     ALREADY_SUCCEEDED = "already_succeeded"
     STILL_RUNNING = "still_running"

@@ -4,7 +4,9 @@ Rows are grouped in lanes. All rows of a lane need the same code and are held by
 so the scheduler judges a lane once, and takes lanes in turn.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
+from hashlib import sha256
 from typing import NamedTuple
 
 from ..domain.execution import ExecutionState
@@ -14,7 +16,12 @@ from ..domain.vocabulary import AttemptKind
 NOT_HELD = "unheld"
 """Sorts after every reason for a hold, so rows that were held come first in their lane."""
 
+SET_ASIDE = "set_aside"
+"""The track of the lane of executions that are set aside. Its rows never come due."""
+
+_MOST_KEY_BYTES = 2600  # A row of a PostgreSQL index holds 2,704.
 _SEPARATOR = "\x1f"  # Names are printable, so none contains it.
+_DIGEST = "\x1e"
 _APART = "apart"
 _OF_RERUN = "r"
 _KINDS = {kind.value: kind for kind in AttemptKind}
@@ -42,6 +49,12 @@ class Lane(NamedTuple):
     def version(self) -> int:
         """Of the attempt to resume."""
         return int(self.track.removesuffix(_OF_RERUN))
+
+    def step_among(self, names: Iterable[str]) -> str:
+        """The one to resume at, whose name the key may have shortened."""
+        if not self.detail.startswith(_DIGEST):
+            return self.detail
+        return next(name for name in names if _digest(name) == self.detail)
 
     @property
     def runs_apart(self) -> bool:
@@ -74,9 +87,24 @@ def lane_of(execution: ExecutionState) -> str:
     pending = execution.pending
     assert pending is not None
     if pending.kind is None:
+        if execution.set_aside:
+            return Lane(execution.flow, SET_ASIDE).key
         attempt = execution.attempts[-1]
         track = f"{attempt.flow_version}{'' if attempt.kind is AttemptKind.INITIAL else _OF_RERUN}"
         detail = pending.step or ""
     else:
         track, detail = pending.kind, _APART if execution.losses_in_a_row > 1 else ""
-    return _SEPARATOR.join((execution.flow, track, detail, execution.origin.share or ""))
+    share = execution.origin.share or ""
+    key = _SEPARATOR.join((execution.flow, track, detail, share))
+    if share and is_overlong(key):
+        return Lane(execution.flow, track, _digest(detail), share).key
+    return key
+
+
+def is_overlong(key: str) -> bool:
+    """Format 1 shortened no key."""
+    return len(key.encode()) > _MOST_KEY_BYTES
+
+
+def _digest(step: str) -> str:
+    return _DIGEST + sha256(step.encode()).hexdigest()[:32]

@@ -10,7 +10,7 @@ from ..domain.admission import line_of
 from ..domain.execution import ExecutionState
 from ..domain.names import label_text
 from ..domain.times import to_micros
-from ..domain.vocabulary import LIVE, Ending, Status
+from ..domain.vocabulary import LIVE, Ending, Reason, Status
 
 UNLISTED = frozenset({e.StepSucceeded, e.StepSkipped, e.LoopStarted, e.LateReportNoted, e.InputCompleted})
 """Events that by themselves change no row of any projection."""
@@ -58,6 +58,8 @@ def listing_row(execution: ExecutionState) -> ListingRow:
         attempt = execution.attempts[-1]
         line = line_of(execution.flow, execution.group, execution.origin.share)
         kind, worker = attempt.kind, attempt.worker
+    elif execution.set_aside:
+        reason = Reason.SET_ASIDE
     elif execution.decision:
         reason = execution.decision.reason
         if failure := execution.failure:
@@ -90,7 +92,7 @@ def listing_row(execution: ExecutionState) -> ListingRow:
 
 def tally_of(execution: ExecutionState) -> Tally:
     failure = execution.failure
-    if failure is None or execution.decision is None:
+    if failure is None or execution.decision is None or execution.set_aside:
         return execution.flow, execution.status, "", "", 0
     return (
         execution.flow,

@@ -74,7 +74,7 @@ class Replay:
                 if running and execution.status is not Status.RUNNING:
                     self._defer(Turn(recorded.position, ENDED, execution.id, execution.flow))
                 running = execution.status is Status.RUNNING
-                if execution.status not in LIVE:
+                if execution.status not in LIVE or execution.set_aside:
                     rested_at = min(rested_at, recorded.position)
         if takes_turns:
             self._queues[execution.flow] = max(self._queues.get(execution.flow, (0, "")), (rested_at, execution.id))
@@ -114,6 +114,8 @@ class Replay:
         self, execution: ExecutionState, flow: FlowState, recorded: e.Recorded, logic: int, draw: float = 0
     ) -> e.Decision | None:
         handler = self._past.handler_before(flow, recorded.position)
+        if handler and vars(recorded.event).get("handler_problem") == "unreadable":  # The log cannot show that.
+            handler = FlowState(handler.id)
         try:
             return decide(execution, flow, recorded.at, draw, handler, logic)
         except (LookupError, AssertionError, ArithmeticError, ValueError, TypeError):

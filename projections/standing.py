@@ -3,7 +3,7 @@
 from datetime import UTC, tzinfo
 
 from ..domain.times import plural, spoken_moment
-from ..domain.vocabulary import Status
+from ..domain.vocabulary import Reason, Status
 from .views import Execution
 
 
@@ -16,6 +16,8 @@ def what_next(execution: Execution, zone: tzinfo = UTC) -> str:
     status, attempts = execution.status, execution.attempts
     if status is Status.RESOLVED:
         return "A person closed it. Nothing more happens to it."
+    if execution.held_by is Reason.SET_ASIDE:
+        return "It was set aside while it could not be read. A worker that can read it takes it back within a minute."
     if execution.decision:
         return execution.decision.text
     if execution.waiting_until:

@@ -26,6 +26,9 @@ _PLAIN: dict[type[e.Event], str] = {
     e.CancelRequested: "A cancellation was requested.",
     e.ExecutionResolved: "The execution was resolved.",
     e.ExecutionPurged: "Its input, outputs, error text and notes were erased.",
+    e.ExecutionSetAside: "It was set aside, since an event of it or of its flow cannot be read: `rerun-ledger verify` "
+    "names the event. It goes on by itself after an upgrade or a restore, and can be cancelled or purged.",
+    e.ExecutionTakenBack: "It can be read again, and is no longer set aside.",
     e.FlowCreated: "The flow was created.",
     e.FlowSwitchedOn: "The flow was switched on.",
     e.FlowDeleted: "The flow was deleted.",

@@ -4,10 +4,12 @@ It holds no lock and writes nothing. `changes` is all of it as data, for the sto
 run is a unit of work whose changes nobody commits.
 """
 
+import logging
 import random
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
-from typing import TypeVar
+from functools import lru_cache
+from typing import TypeVar, cast
 
 from ..domain.aggregate import Aggregate
 from ..domain.errors import Conflict, DamagedLog
@@ -19,9 +21,12 @@ from ..domain.work import Gauge, Work
 from ..projections.listing import UNLISTED
 from .changes import Changes, Head, Holding, WorkerRow
 from .guards import breaker_guard
+from .loading import HasHistories
 from .memory import Memory
 from .projector import Projector
 from .store import Store
+
+log = logging.getLogger("rerun_ledger")
 
 A = TypeVar("A", bound=Aggregate)
 
@@ -32,6 +37,7 @@ class Batch(Work):
     def __init__(self, store: Store, memory: Memory | None = None, conflicts: Collection[str] = ()) -> None:
         """`conflicts` is what earlier tries of these commands found changed."""
         self.store, self.conflicts = store, conflicts
+        self.histories = cast(HasHistories, store).histories
         self._memory = memory or Memory()
         self._aggregates = self._memory.aggregates
         self.by = ""
@@ -40,7 +46,7 @@ class Batch(Work):
         self.payload_bytes = 0
         self.used: list[str] = []  # A stream each time that a command uses it.
         self.tables = Changes()  # What commands check and write that does not follow from their events.
-        self.projector = Projector(self.flow)
+        self.projector = Projector(self.readable_flow)
         self.is_divisible = True  # What it does to one execution does not rest on what it does to another.
         self.withdrawn: set[str] = set()
         self.made_work_due = False
@@ -80,6 +86,14 @@ class Batch(Work):
 
     def find_flow(self, name: str) -> FlowState | None:
         return self._find(FlowState, FlowState.prefix + name)
+
+    def readable_flow(self, name: str) -> FlowState | None:
+        """For a command that serves many flows, which one that cannot be read must not stop."""
+        try:
+            return self.flow(name)
+        except DamagedLog as error:
+            _log_once(f"Nothing of flow {name!r} runs here. {error}")
+            return None
 
     def ledger(self) -> LedgerState:
         return self._find(LedgerState, LedgerState.prefix) or LedgerState("")
@@ -211,13 +225,17 @@ class Batch(Work):
             for execution in self.projector.changed:
                 if execution.position < 0:
                     execution.position = head.position - len(self.records) - execution.position
-        self._memory.keep_or_evict(self._versions.keys() | self._loaded, self.now)
+        self._trim_cache()
         for callback in self._callbacks:
             callback()
 
     def discard(self) -> None:
         """The cache forgets what was changed in it."""
         self._memory.evict({each.originator_id for each in self.records})
+        self._trim_cache()
+
+    def _trim_cache(self) -> None:
+        self._memory.evict(self._unreadable)
         self._memory.keep_or_evict(self._versions.keys() | self._loaded, self.now)
 
     def _with_checks(self, changes: Changes) -> Changes:
@@ -239,7 +257,7 @@ class Batch(Work):
         if stream not in self._versions:
             if stream not in self._aggregates:
                 self._load(kind, [stream])
-                if stream in self._unreadable:
+                if stream not in self._aggregates:
                     raise self._unreadable[stream]
             aggregate = self._aggregates[stream]
             self._versions[stream] = aggregate.version if aggregate else 0
@@ -254,11 +272,23 @@ class Batch(Work):
                     self._aggregates[stream] = kind.fold(None, history)
                 except DamagedLog as error:
                     self._unreadable[stream] = error
+            if self._unreadable and kind is ExecutionState:
+                self._stand_in_for(self._unreadable.keys() & missing)
             self._loaded.update(found.events)
             if found.newest:
                 self._memory.anchors.append(found.newest)
             self._read_clock()  # So that no event is recorded as earlier than one that it follows.
 
+    def _stand_in_for(self, streams: Iterable[str]) -> None:
+        for stream in streams:
+            if stand_in := self.histories.stand_in(stream, cast(DamagedLog, self._unreadable[stream])):
+                self._aggregates[stream] = stand_in
+
     def _read_clock(self) -> None:
         self.now = self.store.now()
         self.micros = to_micros(self.now)
+
+
+@lru_cache(maxsize=1024)
+def _log_once(text: str) -> None:
+    log.error("%s", text)

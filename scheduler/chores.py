@@ -5,16 +5,17 @@ from itertools import takewhile
 
 import orjson
 
-from ..domain import requests
+from ..domain import attempts, requests
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
+from ..domain.setting_aside import set_aside_if_unreadable
 from ..domain.settling import settle, started_event
 from ..domain.times import from_micros, to_micros
 from ..domain.vocabulary import LIVE, Status
-from ..projections.due import Lane, lane_with
+from ..projections.due import SET_ASIDE, Lane, lane_with
 from .batch import Batch
 from .changes import LaneRow
-from .projector import RETENTION, REVIEW, SCHEDULE
+from .projector import RECHECK_MICROS, RETENTION, REVIEW, SCHEDULE
 
 PIECE = 500
 """Executions handled in one commit. Higher stalls other writers for longer; lower syncs more often."""
@@ -46,8 +47,21 @@ def _review(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | None:
     found = batch.store.oldest(flow.id, statuses, cursor, PIECE)
     done = _loadable(batch, found)
     for _, id in done:
-        settle(batch, batch.execution(id), flow)
+        if not set_aside_if_unreadable(batch, execution := batch.execution(id)):
+            settle(batch, execution, flow)
     return row._replace(wake_at=batch.micros, cursor=done[-1][0]) if done != found or len(found) == PIECE else None
+
+
+def _take_back(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow:
+    """Its lane stays, since another execution may be being set aside at this moment."""
+    found = batch.histories.set_aside(flow.id, row.cursor, PIECE)
+    done = _loadable(batch, found)
+    for _, id in done:
+        if not (execution := batch.execution(id)).unreadable:
+            attempts.take_back(batch, execution, flow)
+    if done != found or len(found) == PIECE:
+        return row._replace(wake_at=batch.micros, cursor=done[-1][0])
+    return row._replace(wake_at=batch.micros + RECHECK_MICROS * (1 if found or row.cursor else 60), cursor=0)
 
 
 def _loadable(batch: Batch, found: list[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -94,6 +108,7 @@ def _apply_retention(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | N
 
 CHORES: dict[str, Callable[[Batch, FlowState, LaneRow], LaneRow | None]] = {
     REVIEW: _review,
+    SET_ASIDE: _take_back,
     SCHEDULE: _fire_schedule,
     RETENTION: _apply_retention,
 }

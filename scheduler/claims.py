@@ -121,7 +121,9 @@ class _Look:
         for row in rows:
             if len(batch.records) - start >= PIECE:
                 break
-            if lane_with(row.key).track in CHORES:
+            if not batch.readable_flow(row.flow):  # A newer worker may be able to read it.
+                claims.foreign_lanes.append(row.key)
+            elif lane_with(row.key).track in CHORES:
                 claims.more |= do_chore(batch, row)
             elif open_lane := self._judge(row):
                 open_lanes.append(open_lane)
@@ -142,7 +144,7 @@ class _Look:
             self._hold(due, hold)
             return None
         version = flow.current if lane.kind else flow.versions[lane.version]
-        steps = steps_ahead(version.definition, None if lane.kind else lane.detail)
+        steps = steps_ahead(version.definition, None if lane.kind else lane.step_among(version.definition.places))
         if flow.deleted and lane.kind:
             return due
         if flow.id in self._claimant.skip_flows:

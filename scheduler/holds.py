@@ -7,9 +7,10 @@ from ..domain import attempts
 from ..domain.admission import Hold, Running, find_hold, is_guarded, limit_hold, line_of, note_hold
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
+from ..domain.setting_aside import set_aside_if_unreadable
 from ..domain.times import to_micros
 from ..domain.vocabulary import LIVE, AttemptKind, Reason, Status
-from ..projections.due import DueRow, Lane, due_row, lane_of
+from ..projections.due import DueRow, Lane, due_row, is_overlong, lane_of
 from .batch import Batch
 from .blocked_steps import Hung
 from .changes import NEVER, HeldLane, LaneRow
@@ -152,7 +153,14 @@ def load_due(batch: Batch, rows: list[DueRow]) -> list[DueRow]:
     for row in rows:
         batch.evict_if(row.id, lambda cached, row=row: due_row(cached) != row)  # type: ignore[misc]
     loaded = set(batch.preload_some([row.id for row in rows]))
-    return [row for row in rows if row.id in loaded]
+    rows = [row for row in rows if row.id in loaded]
+    for row in rows:
+        execution = batch.execution(row.id)
+        if execution.unreadable and execution.pending:
+            set_aside_if_unreadable(batch, execution)
+        elif is_overlong(row.lane):
+            batch.projector.before_change(execution)  # Its row moves to the lane with the shortened key.
+    return rows
 
 
 def is_in_lane(execution: ExecutionState, key: str) -> bool:
@@ -161,9 +169,16 @@ def is_in_lane(execution: ExecutionState, key: str) -> bool:
 
 
 def _oldest(batch: Batch, flow: str, statuses: Collection[Status]) -> ExecutionState | None:
-    changed = sum(each.flow == flow for each in batch.projector.changed)
-    found = (batch.execution(id) for _, id in batch.store.oldest(flow, statuses, 0, changed + 1))
-    listed = next((each for each in found if each.status in statuses), None)
-    own = [each for each in batch.projector.changed if each.flow == flow and each.status in statuses]
+    def counts(execution: ExecutionState) -> bool:
+        if execution.unreadable and execution.pending:
+            set_aside_if_unreadable(batch, execution)
+        return execution.flow == flow and execution.status in statuses and not execution.suspended
+
+    listed, after, limit = None, 0, 1 + sum(each.flow == flow for each in batch.projector.changed)
+    while not listed and (page := batch.store.oldest(flow, statuses, after, limit)):
+        skipped = set(batch.histories.set_aside(flow, after, limit)) if after else ()
+        listed = next(filter(counts, (batch.execution(each[1]) for each in page if each not in skipped)), None)
+        after, limit = page[-1][0], PIECE
+    own = list(filter(counts, list(batch.projector.changed)))
     # One that this commit starts has a negative position so far, and goes behind all that are listed.
     return min(filter(None, [listed, *own]), key=lambda each: (each.position < 0, abs(each.position)), default=None)

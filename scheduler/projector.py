@@ -12,13 +12,16 @@ from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
 from ..domain.times import to_micros
 from ..domain.vocabulary import Edit
-from ..projections.due import NOT_HELD, DueRow, Lane, due_row, lane_with
+from ..projections.due import NOT_HELD, SET_ASIDE, DueRow, Lane, due_row, lane_with
 from ..projections.listing import Tally, activity_of, ended_attempts, label_rows, listing_row, tally_of
 from .changes import Changes, LaneRow
 from .guards import claims_guard, endings_guard
 
 REVIEW, SCHEDULE, RETENTION = "review", "schedule", "retention"
 """The tracks of a flow's maintenance lanes."""
+
+RECHECK_MICROS = 60_000_000
+"""How often workers try to read an execution that is set aside."""
 
 
 class Before(NamedTuple):
@@ -35,7 +38,7 @@ _NEW = Before()
 
 
 class Projector:
-    def __init__(self, flow_named: Callable[[str], FlowState]) -> None:
+    def __init__(self, flow_named: Callable[[str], FlowState | None]) -> None:
         self._flow_named = flow_named
         self.changed: dict[ExecutionState, Before] = {}
         self._flows: dict[FlowState, bool] = {}  # True where its pending reruns need a review.
@@ -74,12 +77,14 @@ class Projector:
                 changes.due.append(row)
                 if row.hold == NOT_HELD:
                     wakes.lane(row.lane, row.due_at)
+                elif execution.set_aside:
+                    wakes.lane(Lane(execution.flow, SET_ASIDE).key, now + RECHECK_MICROS)
             elif before.was_due:
                 changes.due_removed.append(execution.position)
             flow = self._flow_named(execution.flow)
-            if is_guarded(flow) or execution.group or before.group:
-                wakes.limits_of(execution, before, flow, row)
-            if flow.policy.retention is not None and not (row or execution.claim):
+            if not flow or is_guarded(flow) or execution.group or before.group:
+                wakes.limits_of(execution, before, bool(flow and flow.policy.concurrency.sequential), row)
+            if flow and flow.policy.retention is not None and not (row or execution.claim):
                 wakes.lane(Lane(flow.id, RETENTION).key, to_micros(execution.changed_at + flow.policy.retention))
         for flow, needs_review in self._flows.items():
             changes.flows_woken.append((flow.id, now))
@@ -122,16 +127,17 @@ class _Wakes:
         if at <= self._lanes.get(key, at):
             self._lanes[key] = at
 
-    def limits_of(self, execution: ExecutionState, before: Before, flow: FlowState, row: DueRow | None) -> None:
-        whole_flow, share = line_of(flow.id, None, None), execution.origin.share
+    def limits_of(self, execution: ExecutionState, before: Before, is_sequential: bool, row: DueRow | None) -> None:
+        flow = execution.flow
+        whole_flow, share = line_of(flow, None, None), execution.origin.share
         if execution.claim != before.claim:
             if execution.claim:
-                self._entered |= {whole_flow, line_of(flow.id, execution.group, share)}
+                self._entered |= {whole_flow, line_of(flow, execution.group, share)}
             if before.claim:
-                self._freed |= {whole_flow, line_of(flow.id, before.group, share)}
+                self._freed |= {whole_flow, line_of(flow, before.group, share)}
         # A new start goes behind all others, and a hold changes no order.
         reorders = before.tally and not execution.claim and not (row and row.hold != NOT_HELD)
-        if reorders and flow.policy.concurrency.sequential:
+        if is_sequential and (reorders or execution.set_aside):
             self._freed.add(whole_flow)
 
     def write(self, changes: Changes, now: int) -> None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 
 from ..domain import attempts
+from ..domain.setting_aside import set_aside
 from ..domain.times import to_micros
 from .batch import Batch
 from .changes import WorkerRow
@@ -35,10 +36,13 @@ class Sweeper:
             execution = batch.execution(id)
             if not execution.claim or execution.attempts[-1].worker != gone[id]:
                 continue
-            if gone[id] == me:  # A claim whose commit was never confirmed.
-                attempts.hand_back(batch, execution, batch.flow(execution.flow), execution.claim)
+            flow = batch.readable_flow(execution.flow)
+            if execution.unreadable or not flow:
+                set_aside(batch, execution)
+            elif gone[id] == me:  # A claim whose commit was never confirmed.
+                attempts.hand_back(batch, execution, flow, execution.claim)
             else:
-                attempts.lose(batch, execution, batch.flow(execution.flow))
+                attempts.lose(batch, execution, flow)
 
     def _listen(self, workers: Collection[WorkerRow]) -> None:
         heard, now = self._last_heard, time.monotonic()

@@ -12,7 +12,7 @@ from itertools import count
 from typing import Literal, Self
 
 from ...domain import events as e
-from ...domain.errors import InvalidArgument, NotAllowed, StoreUnavailable
+from ...domain.errors import DamagedLog, InvalidArgument, NotAllowed, StoreUnavailable
 from ...domain.execution import ExecutionState
 from ...domain.vocabulary import Reason, Status
 from ...projections.timeline import Entry
@@ -22,7 +22,7 @@ from .follower import Follower
 
 log = logging.getLogger("rerun_ledger")
 
-ALERTING_EVENTS = (e.RerunNotScheduled.__name__, e.FlowSwitchedOff.__name__)
+ALERTING_EVENTS = (e.RerunNotScheduled.__name__, e.FlowSwitchedOff.__name__, e.ExecutionSetAside.__name__)
 DEFAULT_TRIES = 8
 STOP_GRACE_SECONDS = 5.0
 
@@ -32,10 +32,10 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 60.0
 
 @dataclass(frozen=True)
 class Alert:
-    """An execution failed with no rerun to come, or a flow was switched off. It holds none of users' data."""
+    """An execution failed with no rerun to come or was set aside, or a flow was switched off. It has no users' data."""
 
     position: int  # Unique, and rising.
-    kind: Literal["failed", "switched_off"]
+    kind: Literal["failed", "switched_off", "set_aside"]
     at: datetime
     by: str
     flow: str
@@ -55,14 +55,16 @@ def alert_of(store: SqlStore, recorded: e.Recorded) -> Alert | None:
         return Alert(
             entry.position, "switched_off", entry.at, entry.by, entry.flow, event.execution, {}, None, entry.text
         )
-    assert isinstance(event, e.RerunNotScheduled)
-    first = store.application.events.get(recorded.originator_id, lte=1)
-    started = ExecutionState.fold(None, first)  # type: ignore[arg-type]
+    try:
+        first = store.application.events.get(recorded.originator_id, lte=1)
+        started = ExecutionState.fold(None, first)  # type: ignore[arg-type]
+    except DamagedLog as error:
+        started = store.histories.stand_in(recorded.originator_id, error)
     assert started is not None
-    labels = dict(started.origin.labels or {})
-    return Alert(
-        entry.position, "failed", entry.at, entry.by, started.flow, started.id, labels, event.reason, entry.text
-    )
+    about = entry.at, entry.by, started.flow, started.id, dict(started.origin.labels or {})
+    if isinstance(event, e.RerunNotScheduled):
+        return Alert(entry.position, "failed", *about, event.reason, entry.text)
+    return Alert(entry.position, "set_aside", *about, Reason.SET_ASIDE, entry.text)
 
 
 class Subscription:

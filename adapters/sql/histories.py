@@ -8,6 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from ...domain.errors import DamagedLog
+from ...domain.execution import NEVER_DUE, ExecutionState
+from ...domain.times import to_micros
+from ...domain.vocabulary import Reason
+from ...projections.due import SET_ASIDE, Lane
+from ...projections.listing import ListingRow
+from ...projections.stand_in import stand_in
 from ...scheduler.changes import Head
 from ...scheduler.store import Histories
 from .database import Database, Rows, packed
@@ -71,6 +77,20 @@ class HistoryReader:
                 found.unreadable[stream] = error
                 del found.events[stream]
         return found
+
+    def stand_in(self, stream: str, error: DamagedLog) -> ExecutionState | None:
+        events, listing = self._database.tables.events, self._database.tables.executions
+        own = events.c.stream == stream
+        first = sa.select(events.c.position).where(own).order_by(events.c.version).limit(1).scalar_subquery()
+        version = sa.select(sa.func.max(events.c.version)).where(own).scalar_subquery()
+        rows = self._database.rows(sa.select(version, listing).where(listing.c.position == first))
+        return stand_in(ListingRow(*rows[0][1:]), rows[0][0], error) if rows else None
+
+    def set_aside(self, flow: str, after: int, limit: int) -> list[tuple[int, str]]:
+        c = self._database.tables.due.c
+        in_lane = c.lane == Lane(flow, SET_ASIDE).key, c.hold == str(Reason.SET_ASIDE), c.due_at == to_micros(NEVER_DUE)
+        query = sa.select(c.position, c.id).where(*in_lane, c.position > after).order_by(c.position).limit(limit)
+        return [(position, id) for position, id in self._database.rows(query)]
 
     def _rows(self, query: sa.Select[Any], streams: Sequence[str]) -> Rows:
         return self._database.rows(query, {"streams": packed(streams)})

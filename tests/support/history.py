@@ -97,6 +97,12 @@ def write_every_event(ledger, clock):
     with suppress(RerunRefused):
         ledger.rerun("completed", by="ops")
 
+    ledger.start("partner", {"order": "restored"}, id="restored")
+    with unreadable(ledger, "e:restored"):
+        assert ledger.engine("executor", flows=["partner"]).claim() == []
+    later(minutes=1)
+    act("partner", None)
+
     ledger.register(Script(presets.fixed(2, "1h"), steps=["alert"], name="alerts").flow)
     ledger.register(Script(presets.flowize(0, 3, "alerts"), steps=["sync"], name="stock").flow)
     act("stock", BUSY, id="handed-over")
@@ -110,6 +116,20 @@ def behind_its_back(ledger):
     database = ledger._store.database
     with database.connect() as connection:
         yield connection, database.tables
+
+
+@contextmanager
+def unreadable(ledger, stream, version=1, name="FromANewerRelease"):
+    """For as long as it lasts, that event has another name, and the ledger has not seen it before."""
+    with behind_its_back(ledger) as (connection, tables):
+        c = tables.events.c
+        where = c.stream == stream, c.version == version
+        real = connection.execute(tables.events.select().where(*where)).one().name
+        connection.execute(tables.events.update().where(*where).values(name=name))
+    ledger._node.writer._memory.clear()
+    yield
+    with behind_its_back(ledger) as (connection, tables):
+        connection.execute(tables.events.update().where(*where).values(name=real))
 
 
 def read_rows(ledger):
