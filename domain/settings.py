@@ -11,7 +11,25 @@ from .names import checked_name
 Name = Annotated[str, AfterValidator(lambda value: checked_name(value, "a name"))]
 
 
-class Section(BaseModel):
+class _SectionClass(type(BaseModel)):  # type: ignore[misc]
+    """Only a user's own call passes here. A section inside another does not, so its errors keep their whole path."""
+
+    def __call__(cls, /, **options: Any) -> Any:
+        try:
+            return super().__call__(**options)
+        except ValidationError as error:
+            raise InvalidArgument(f"{cls.__name__}: {describe(error)}") from None
+
+
+if TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
+    _Model = BaseModel
+else:
+
+    class _Model(BaseModel, metaclass=_SectionClass, defer_build=True):
+        pass
+
+
+class Section(_Model):
     """A group of options. Users construct these directly, so a mistake raises `InvalidArgument`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -24,17 +42,6 @@ class Section(BaseModel):
                 hint = nearest(str(key), cls.model_fields) or f" Known: {', '.join(cls.model_fields)}."
                 raise ValueError(f"unknown option {reprlib.repr(key)}.{hint}")
         return data
-
-    if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
-
-        def __init__(self, /, **options):
-            try:
-                super().__init__(**options)
-            except ValidationError as error:
-                raise InvalidArgument(f"{type(self).__name__}: {describe(error)}") from None
-
-        # Pydantic then skips it for a section inside another, whose errors keep their whole path.
-        __init__.__pydantic_base_init__ = True
 
 
 def describe(error: ValidationError) -> str:
