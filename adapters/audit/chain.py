@@ -5,13 +5,12 @@ import reprlib
 from collections.abc import Sequence
 from typing import Any
 
-import orjson
-
 from ...domain.chain import event_hash, payload_digest
 from ...domain.errors import InvalidArgument
 from ...projections.problems import ProblemKind, Problems
 from ...scheduler.changes import Head
 from ..sql.database import EMPTY
+from ..sql.mapper import LedgerMapper
 
 
 def head_text(head: Head) -> str:
@@ -28,21 +27,13 @@ def parse_head(text: object) -> Head:
     return Head(int(match[1]), bytes.fromhex(match[2]))
 
 
-def digest_in(state: bytes) -> object:
-    """The digest of the payload that the event was recorded with, if any."""
-    try:
-        return orjson.loads(state).get("payload")
-    except (orjson.JSONDecodeError, AttributeError):
-        return None  # The replay reports an event that cannot be read.
-
-
 class ChainCheck:
     def __init__(self, ledger_id: str, anchor: Head | None, problems: Problems) -> None:
         self._ledger_id, self._anchor, self._problems = str(ledger_id).encode(), anchor, problems
         self._anchored_at = anchor.position if anchor else None
         self._found = EMPTY.hash if self._anchored_at == 0 else None
         self.position, self.hash = EMPTY
-        self.rows = 0
+        self.rows, self._digest_in = 0, LedgerMapper().digest_in
 
     def check(self, row: Sequence[Any]) -> None:
         """Each row is checked against the hash stored before it, so one change is one problem."""
@@ -56,7 +47,7 @@ class ChainCheck:
         elif not sound or type(version) is not int:
             text = "The event does not match its hash: it was changed or moved, or the event before it was."
             self._problems.add(position, ProblemKind.CHAIN, text)
-        elif payload is not None and (type(payload) is not bytes or payload_digest(payload) != digest_in(state)):
+        elif payload is not None and (type(payload) is not bytes or payload_digest(payload) != self._digest_in(state)):
             text = "The payload does not match the digest that the event was recorded with."
             self._problems.add(position, ProblemKind.PAYLOAD, text)
         if position == self._anchored_at:

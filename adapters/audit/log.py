@@ -12,7 +12,7 @@ from ...domain.events import Recorded
 from ...domain.execution import ExecutionState
 from ...scheduler.changes import Head
 from ..sql.database import EMPTY, Database, Rows, packed
-from ..sql.mapper import LedgerMapper
+from ..sql.mapper import LedgerMapper, LogRow
 
 Progress = Callable[[str, int, int], None]
 """Called with the name of a stage, how many events it has done, and how many there are."""
@@ -35,7 +35,7 @@ class Slice(NamedTuple):
 
     after: int
     until: int
-    streams: list[Rows]  # For each, its rows for `Log.unseal`.
+    streams: list[Rows]  # For each, its rows for `Log.decode`.
 
 
 class Log:
@@ -44,7 +44,7 @@ class Log:
 
     def __init__(self, database: Database) -> None:
         self.database, self.tables = database, database.tables
-        self._mapper, self._slice_size = LedgerMapper(), _SLICE_EXECUTIONS
+        self.mapper, self._slice_size = LedgerMapper(), _SLICE_EXECUTIONS
         c = self.tables.events.c
         hashed, size = (c.position, c.stream, c.version, c.name, c.state), sa.func.length(c.payload)
         inline = sa.case((size <= _INLINE_PAYLOAD_BYTES, c.payload))
@@ -125,7 +125,7 @@ class Log:
             ]
             if (streams := self._read_streams(wanted)) is None:
                 continue
-            yield from map(self.unseal, streams)
+            yield from map(self.decode, streams)
             after, until = (after, starts[-1][0] - 1) if newest_first else (starts[-1][0], until)
             done += sum(map(len, streams))
             progress(stage, done, self.head.position)
@@ -140,17 +140,19 @@ class Log:
         return {row[0] for row in self.read(query, streams=packed(streams))} if streams else set()
 
     def history(self, stream: str) -> list[Recorded]:
-        return self.unseal(self.stream(stream))
+        return self.decode(self.stream(stream))
 
-    def unseal(self, rows: Rows) -> list[Recorded]:
-        unseal = self._mapper.unseal
+    def decode(self, rows: Rows) -> list[Recorded]:
+        to_domain_event = self.mapper.to_domain_event
         return [
-            unseal(position, stream, version, name, state, _STAND_IN if has_payload else None)
+            to_domain_event(LogRow(position, stream, version, name, state, _STAND_IN if has_payload else None))
             for position, stream, version, name, state, has_payload in rows
         ]
 
+    unseal = decode
+
     def _flow_of(self, position: int, state: bytes) -> Any:
-        return vars(self._mapper.unseal(position, "", 1, "ExecutionStarted", state, None).event)["flow"]
+        return self.mapper.field_of(position, "ExecutionStarted", state, "flow")
 
     def _read_streams(self, names: list[str]) -> list[Rows] | None:
         """None if they are too long to hold together; the caller then asks for fewer."""

@@ -18,7 +18,7 @@ from ...projections.replay import Replay
 from ...projections.turns import Turn, check_turns
 from ...scheduler.changes import Head
 from ..sql.database import Rows
-from .chain import ChainCheck, digest_in, head_text
+from .chain import ChainCheck, head_text
 from .comparing import Counts, Expected, differences, misshapen, projection_tables, stored_counts, stray_labels
 from .lanes import unfindable_chores, unfindable_work
 from .log import LAST, Log, Progress
@@ -128,7 +128,7 @@ class HistoryCheck:
     def _read(self, rows: Rows) -> list[e.Recorded]:
         """A stream's events, or none if one of them cannot be read."""
         try:
-            history = self._log.unseal(rows)
+            history = self._log.decode(rows)
         except DamagedLog:
             position, _, _, name, *_ = next(row for row in rows if not self._is_readable(row))
             text = f"The event ({name!r:.60}) cannot be read: it is damaged, or comes from a newer release."
@@ -147,13 +147,13 @@ class HistoryCheck:
             if position < erased_before:
                 if has_payload:
                     self._problems.add(position, ProblemKind.PAYLOAD, "The payload was purged, and is still there.")
-            elif not has_payload and self._payloads and b'"payload"' in state and digest_in(state):
+            elif not has_payload and self._payloads and b'"payload"' in state and self._log.mapper.digest_in(state):
                 self._problems.add(position, ProblemKind.PAYLOAD, "The payload is gone, and no purge is on record.")
         return history
 
     def _is_readable(self, row: Rows) -> bool:
         try:
-            return bool(self._log.unseal([row]))
+            return bool(self._log.decode([row]))
         except DamagedLog:
             return False
 
@@ -161,7 +161,7 @@ class HistoryCheck:
         """A flow's or the ledger's events, up to the first that is unsound. That one is reported in its turn."""
         rows = self._log.stream(stream)
         readable = next((count for count, row in enumerate(rows) if not self._is_readable(row)), len(rows))
-        history = self._log.unseal(rows[:readable])
+        history = self._log.decode(rows[:readable])
         return history[: _fitting(history)]
 
     def _check_other(self, history: list[e.Recorded]) -> None:

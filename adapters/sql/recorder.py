@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -14,8 +15,12 @@ from ...scheduler.changes import Changes, Head
 from .database import EMPTY, Database, DuplicateKey, NewEvent
 from .mapper import LogRow
 
-_FOLLOW_SECONDS = 0.05
-_FOLLOW_ROWS = 500
+POLL_SECONDS = 0.05
+PAGE = 100
+"""Events that a subscription reads at once. Each may have a payload of megabytes."""
+
+_POSITIONS_PER_READ = 50_000  # Bounds one statement's search for rare events.
+_new_event = partial(tuple.__new__, NewEvent)  # Half the time of its constructor.
 
 
 class Positions(list[int]):
@@ -31,10 +36,11 @@ class Recorder(ApplicationRecorder):
         self._database, self._events = database, database.tables.events
         self._id_is_final = False
         c = self._events.c
-        self._select = sa.select(c.stream, c.version, c.name, c.state, c.position, c.hash, c.payload)
+        self._select = sa.select(c.position, c.stream, c.version, c.name, c.state, c.payload, c.hash)
         self._select_stream = self._select.where(c.stream == sa.bindparam("stream"))
         self._whole_stream = self._select_stream.order_by(c.version)
         self._select_head = sa.select(c.position, c.hash).order_by(c.position.desc()).limit(1)
+        self._select_hash = sa.select(c.hash).where(c.position == sa.bindparam("position"))
 
     def head(self) -> Head:
         rows = self._database.rows(self._select_head)
@@ -42,13 +48,23 @@ class Recorder(ApplicationRecorder):
 
     def durable_head(self) -> Head:
         """One that no crash can take back, for whatever leaves the ledger: anchors, alerts, followers."""
-        head = self.head()
-        self._database.wait_until_durable()
+        while (head := self.head()).position:
+            self._database.wait_until_durable()
+            # A server that restarted before the wait may have lost it.
+            if any(
+                hash == head.hash for (hash,) in self._database.rows(self._select_hash, {"position": head.position})
+            ):
+                break
         return head
 
-    def insert_events(self, stored_events: Sequence[StoredEvent | NewEvent], **kwargs: Any) -> Positions:
+    def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> Positions:
         """`changes=` has what else the commit checks and writes. A check that fails raises `StaleRead`."""
-        events = [each if isinstance(each, NewEvent) else _as_new(each) for each in stored_events]
+        events = [
+            _new_event(
+                (each.originator_id, each.originator_version, each.topic, each.state, getattr(each, "payload", None))
+            )
+            for each in stored_events
+        ]
         changes: Changes = kwargs.get("changes") or Changes()
         if not self._id_is_final:
             self._check_ledger_id(changes)
@@ -106,34 +122,43 @@ class Recorder(ApplicationRecorder):
 
 
 class Tail(Subscription[Recorder]):
-    """Follows the log. Positions are given under the write lock, so it can never skip an event."""
+    """Pages through the durable log. Positions are given under the log's lock, so it can never skip an event."""
 
     def __init__(self, recorder: Recorder, gt: int | None = None, topics: Sequence[str] = ()) -> None:
         super().__init__(recorder, gt, topics)
-        self.position = gt or 0
-        self._ready: deque[LogRow] = deque()
-        self._stopping = threading.Event()
+        self._read_to = self._durable_to = gt or 0
+        self._page: deque[LogRow] = deque()
+        self.stopped = threading.Event()
+
+    @property
+    def position(self) -> int:
+        """Everything up to here has been taken."""
+        return self._page[0].id - 1 if self._page else self._read_to
 
     def stop(self) -> None:
         super().stop()
-        self._stopping.set()
+        self.stopped.set()
 
     def __next__(self) -> LogRow:
-        while not self._stopping.is_set():
-            if self._ready or self._fetch():
-                return self._ready.popleft()
-            self._stopping.wait(_FOLLOW_SECONDS)
+        while not self.stopped.is_set():
+            if self.peek():
+                return self._page.popleft()
+            self.stopped.wait(POLL_SECONDS)
         raise StopIteration
 
-    def _fetch(self) -> bool:
-        if self._recorder.head().position > self.position:
-            head = self._recorder.durable_head().position
-            rows = self._recorder.select_notifications(self.position + 1, _FOLLOW_ROWS, head, self._topics)
-            self.position = rows[-1].id if len(rows) == _FOLLOW_ROWS else head
-            self._ready.extend(rows)
-        return bool(self._ready)
+    def peek(self) -> Sequence[LogRow]:
+        """The rows that come next, without taking them or waiting; empty only at the end of the log."""
+        recorder = self._recorder
+        # Waiting for a sync writes to PostgreSQL's write-ahead log, so it is done only for events that are new.
+        if not self._page and self._read_to == self._durable_to and recorder.head().position > self._read_to:
+            self._durable_to = max(recorder.durable_head().position, self._read_to)
+        while not self._page and self._read_to < self._durable_to:
+            end = min(self._durable_to, self._read_to + _POSITIONS_PER_READ)
+            rows = recorder.select_notifications(self._read_to + 1, PAGE, end, self._topics)
+            self._page.extend(rows)
+            self._read_to = rows[-1].id if len(rows) == PAGE else end
+        return self._page
 
-
-def _as_new(event: StoredEvent) -> NewEvent:
-    payload = event.payload if isinstance(event, LogRow) else None
-    return NewEvent(str(event.originator_id), event.originator_version, event.topic, event.state, payload)
+    def advance(self) -> None:
+        """Takes the rows that `peek` gave."""
+        self._page.clear()

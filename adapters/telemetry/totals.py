@@ -45,20 +45,22 @@ class Totals:
         """By event and label. None while it is still catching up, since a part would look like a reset."""
         with self._counting:
             database, give_up_at = store.database, time.monotonic() + PATIENCE_SECONDS
-            saved, head = self._recall(database), store.application.recorder.head().position
+            saved, head = self._recall(database), store.head().position
+            if head > self._position:  # A count that a crash took back would never be corrected.
+                head = store.application.recorder.durable_head().position
             while self._position < head:
-                self._count_up_to(database, min(self._position + PIECE, head))
+                self._count_up_to(store, min(self._position + PIECE, head))
                 if time.monotonic() > give_up_at:
                     break
             if self._position - saved >= PIECE and not database.refusal_to_write:
                 self._save(database)
             return dict(self._counts) if self._position >= head else None
 
-    def _count_up_to(self, database: Database, position: int) -> None:
-        c = database.tables.events.c
-        query = sa.select(c.name, c.state).where(c.position.between(self._position + 1, position))
-        rows = database.rows(query.where(c.name.in_(COUNTED_BY)))
-        self._counts.update((name, orjson.loads(state)[COUNTED_BY[name]]) for name, state in rows)
+    def _count_up_to(self, store: SqlStore, position: int) -> None:
+        c, field_of = store.database.tables.events.c, store.application.mapper.field_of
+        query = sa.select(c.position, c.name, c.state).where(c.position.between(self._position + 1, position))
+        rows = store.database.rows(query.where(c.name.in_(COUNTED_BY)))
+        self._counts.update([(name, field_of(at, name, state, COUNTED_BY[name])) for at, name, state in rows])
         self._position = position
 
     def _recall(self, database: Database) -> int:

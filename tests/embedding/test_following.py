@@ -7,9 +7,11 @@ from itertools import islice
 import psycopg
 import pytest
 
-from rerun_ledger import InvalidArgument, Ledger, Policy, StepError, presets
-from rerun_ledger.adapters.following import alerts, follower
+from rerun_ledger import InvalidArgument, Ledger, Policy, StepError, StoreUnavailable, presets
+from rerun_ledger.adapters.following import alerts
+from rerun_ledger.adapters.sql import recorder
 from support.flows import Script, launch, run_next_rerun
+from support.history import behind_its_back
 from support.servers import eventually
 
 
@@ -45,8 +47,8 @@ def test_a_follower_carries_on_from_its_position(ledger):
 
 
 def test_a_follower_finds_rare_events_across_pages(ledger, monkeypatch):
-    monkeypatch.setattr(follower, "PAGE", 2)
-    monkeypatch.setattr(follower, "_POSITIONS_PER_READ", 7)
+    monkeypatch.setattr(recorder, "PAGE", 2)
+    monkeypatch.setattr(recorder, "_POSITIONS_PER_READ", 7)
     ledger.register(Script().flow)
     ids = ledger.start_many("orders", range(9))
     ledger.drain()
@@ -148,3 +150,38 @@ def test_alerts_outlive_an_outage_of_the_database(postgres, caplog):
             admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
             launch(ledger, failing())
             assert heard.get(timeout=60).execution_id == "order-1"
+
+
+def test_a_follower_waits_for_a_sync_once_for_new_events_and_never_when_idle(ledger, monkeypatch):
+    monkeypatch.setattr(recorder, "PAGE", 2)
+    launch(ledger, Script())
+    waits, entries = [], ledger.follow()
+    monkeypatch.setattr(ledger._store.database, "wait_until_durable", lambda: waits.append(entries.position))
+    assert len(list(iter(entries.poll, []))) > 2
+    assert [entries.poll() for _ in range(3)] == [[]] * 3 and waits == [0]
+
+
+def test_a_follower_hands_out_nothing_that_is_not_known_to_be_durable(ledger, monkeypatch):
+    def fail():
+        raise StoreUnavailable("The disk is full.")
+
+    launch(ledger, Script())
+    entries, rows = ledger.follow(), ledger._store.application.recorder.subscribe()
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger._store.database, "wait_until_durable", fail)
+        for call in (entries.poll, rows.__next__, lambda: ledger.follow(None)):
+            with pytest.raises(StoreUnavailable):
+                call()
+    assert (next(entries).position, next(rows).id) == (1, 1)
+
+
+def test_a_follower_skips_nothing_when_a_crash_takes_back_the_head_that_it_saw(ledger, monkeypatch):
+    def lose_the_start():
+        with behind_its_back(ledger) as (connection, tables):
+            connection.execute(tables.events.delete().where(tables.events.c.position > 1))
+
+    ledger.register(Script().flow)
+    ledger.start("orders")
+    monkeypatch.setattr(ledger._store.database, "wait_until_durable", lose_the_start)
+    entries = ledger.follow()
+    assert (len(entries.poll()), entries.position) == (1, 1)
