@@ -8,14 +8,16 @@ from contextlib import contextmanager, nullcontext
 from typing import IO, Any, NamedTuple
 
 import orjson
+import sqlalchemy as sa
 
 from ...domain.chain import SALT_BYTES
 from ...domain.errors import DamagedLog, InvalidArgument
 from ...scheduler.changes import Head
+from ..sql import schema
 from .chain import head_text, parse_head
 from .log import Log, Progress
 
-FORMAT, VERSION = "rerun-ledger-export", 1
+FORMAT = "rerun-ledger-export"
 MAX_LINE_CHARACTERS = 64 * 1024 * 1024
 """Room for the largest payload, however much of it JSON has to escape."""
 
@@ -41,8 +43,10 @@ def export_lines(log: Log, payloads: bool, progress: Progress) -> Iterator[bytes
     """The hashed bytes travel as JSON text inside a string, so that no tool's reformatting can change them."""
     dumps, line_end = orjson.dumps, orjson.OPT_APPEND_NEWLINE
     with log.snapshot():
+        # The stored format of the ledger, since its events need a release that knows that format.
+        version = log.read(sa.select(log.tables.meta.c.oldest_reader))[0][0]
         about = {"ledger_id": log.database.ledger_id, "head": head_text(log.head), "payloads": payloads}
-        yield dumps({"format": FORMAT, "version": VERSION, **about}, option=line_end)
+        yield dumps({"format": FORMAT, "version": version, **about}, option=line_end)
         for position, stream, version, name, state, hash, payload in log.rows("Exporting", progress, payloads):
             try:
                 fields = {
@@ -105,8 +109,13 @@ class ExportReader:
                 f"{self.name} is not a ledger's export: it does not begin with an export's header. "
                 "Make one with `rerun-ledger export`."
             )
-        if fields.get("version") != VERSION:
-            raise BadExport(f"{self.name} is not in export format {VERSION}, which this release reads. Upgrade it.")
+        if type(version := fields.get("version")) is not int or version < 1:
+            raise self._malformed("is a header without a sound version")
+        if version > schema.FORMAT:
+            raise BadExport(
+                f"{self.name} is in format {version}, and this release knows format {schema.FORMAT}. "
+                "Upgrade rerun-ledger."
+            )
         ledger_id, payloads = fields.get("ledger_id"), fields.get("payloads")
         if not (isinstance(ledger_id, str) and re.fullmatch("[0-9a-f]{32}", ledger_id) and isinstance(payloads, bool)):
             raise self._malformed("is a header without a sound ledger_id and payloads")

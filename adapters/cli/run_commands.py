@@ -5,6 +5,7 @@ from contextlib import closing, nullcontext
 from datetime import timedelta
 from typing import Annotated, Any
 
+import sqlalchemy as sa
 import typer
 
 from ...domain.errors import InvalidArgument
@@ -14,6 +15,7 @@ from ...scheduler.pools import DEFAULT_THREADS
 from ..ledger.core import system_user
 from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
 from ..sql.opening import connect_to, create_ledger
+from ..sql.schema import FORMAT
 from .ledgers import database_url, open_for_writing
 from .options import shared
 from .output import print_json, say
@@ -128,12 +130,17 @@ def _parse_input(input: str | None) -> Any:
 
 @commands.command(rich_help_panel="Run")
 def migrate() -> None:
-    """Create the ledger's tables, for a host whose own user may not."""
+    """Create the ledger's tables, or bring them to this release's format."""
     with closing(connect_to(database_url(), None, read_only=False, may_create=True)) as database:
         if created := not database.has_ledger():
             create_ledger(database, shared=True)
-    open_for_writing().close()  # Refuses a format that this release does not know.
+        formats = database.rows(sa.select(database.tables.meta.c.format))
+    open_for_writing().close()  # Migrates an earlier format, and refuses one that this release does not know.
+    [(found,)], where = formats, database.where
     if shared.json:
-        print_json({"db": database.where, "created": created})
+        migrated_from = found if found < FORMAT else None
+        print_json({"db": where, "created": created, "format": max(found, FORMAT), "migrated_from": migrated_from})
+    elif found < FORMAT:
+        say(f"Migrated the ledger at {where} from format {found} to format {FORMAT}.")
     else:
-        say(f"Created a ledger at {database.where}." if created else f"The ledger at {database.where} is up to date.")
+        say(f"Created a ledger at {where}." if created else f"The ledger at {where} is up to date.")
