@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ..domain import attempts
 from ..domain.errors import StoreUnavailable
+from ..domain.execution import ExecutionState
 from ..domain.outcomes import Outcome
 from ..domain.times import EPOCH, to_micros
 from .assignments import Assignment
@@ -178,7 +179,7 @@ def _report(
 
 def _times_out(batch: Batch, ticket: Ticket, deadline: datetime | None) -> bool:
     execution = batch.execution(ticket.execution_id)
-    if deadline is None or batch.now < deadline or execution.claim != ticket.claim:
+    if deadline is None or batch.now < deadline or not _stands(execution, ticket):
         return False
     move = attempts.current_move(execution, batch.flow(execution.flow))
     if (move.step.name, move.visit, move.item) != (ticket.step, ticket.visit, ticket.item) or not move.step.timeout:
@@ -187,9 +188,14 @@ def _times_out(batch: Batch, ticket: Ticket, deadline: datetime | None) -> bool:
     return True
 
 
+def _stands(execution: ExecutionState, ticket: Ticket) -> bool:
+    """After a failover that lost a claim, another executor's can have its number."""
+    return execution.claim == ticket.claim and execution.attempts[-1].worker == ticket.worker
+
+
 def _renew(batch: Batch, ticket: Ticket) -> bool:
     """Says whether the claim still stands."""
-    stands = batch.execution(ticket.execution_id).claim == ticket.claim
+    stands = _stands(batch.execution(ticket.execution_id), ticket)
     _keep_lease(batch, ticket.worker, ticket.lease) if stands else batch.end_lease(ticket.worker)
     return stands
 
