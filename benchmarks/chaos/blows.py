@@ -52,6 +52,13 @@ class Crew:
                 os.kill(self._processes[place].pid, number)
 
 
+class _Address(Proxy):
+    def _accept(self):
+        """A server that is going down may drop a connection as it is linked, which must not end the accepting."""
+        while self._listener.fileno() != -1:
+            super()._accept()
+
+
 class Cluster(ExitStack):
     """A primary with a synchronous standby, behind one address."""
 
@@ -65,7 +72,7 @@ class Cluster(ExitStack):
         with ExitStack() as stack:
             self._primary = stack.enter_context(Postgres(self._far, **settings))
             self._standby = stack.enter_context(self._primary.standby(synchronous=True))
-            self._proxy = stack.enter_context(Proxy(self._primary.port))
+            self._proxy = stack.enter_context(_Address(self._primary.port))
             self.push(stack.pop_all())
         self.url = self._proxy.url(self._primary.url)
         return self
