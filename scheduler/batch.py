@@ -20,7 +20,7 @@ from ..domain.times import from_micros, to_micros
 from ..domain.work import Gauge, Work
 from ..projections.listing import UNLISTED
 from .changes import Changes, Head, Holding, WorkerRow
-from .guards import breaker_guard
+from .guards import breaker_guard, resumptions_guard
 from .loading import HasHistories
 from .memory import Memory
 from .projector import Projector
@@ -154,12 +154,17 @@ class Batch(Work):
     def erase(self, aggregate: Aggregate, before_version: int) -> None:
         """Erases the payloads of its earlier events."""
         self.tables.erasures.append((aggregate.stream, before_version))
+        if type(aggregate) is FlowState:  # An attempt that resumed while they were looked for may have been missed.
+            self.check_guards(resumptions_guard(aggregate.id))
         self.is_divisible = False
 
     def begin_guarded_reads(self) -> int:
         """Call it before reading what a guard protects. Returns the position that guards are compared with."""
         if self._guards_read_at is None:
-            self._guards_read_at, self.is_divisible = self.store.head().position, False
+            head = self.store.head()
+            self._guards_read_at, self.is_divisible = head.position, False
+            if head.position:  # A log that a failover has cut back moves its guards to earlier positions.
+                self._memory.anchors.append(head)
         return self._guards_read_at
 
     def check_guards(self, *guards: int) -> None:
@@ -188,12 +193,16 @@ class Batch(Work):
         changes = Changes(**{name: list(rows) for name, rows in vars(self.tables).items() if rows})
         self.projector.project(changes, self.micros)
         for flow, (read, gauge) in self._gauges.items():
-            if gauge.failures != read.failures:  # Unchecked: a count that is lost only delays an opening.
+            is_counted, is_timed = gauge.failures != read.failures, gauge.next_at != read.next_at
+            if is_counted:
                 changes.breaker_failures.append((flow, gauge.failures))
-            if gauge.next_at and gauge.next_at != read.next_at:
+            if is_timed and gauge.next_at:
                 changes.breaker_times.append((flow, to_micros(gauge.next_at)))
+            # The count decides nothing while it is open, so the reports of an outage do not conflict with each other.
+            if is_timed or not self.flow(flow).breaker_open:
                 changes.guards_read.append((breaker_guard(flow), self.begin_guarded_reads()))
-                changes.guards_moved = list({*changes.guards_moved, breaker_guard(flow)})
+                if is_timed or is_counted:
+                    changes.guards_moved = list({*changes.guards_moved, breaker_guard(flow)})
         if self._leases:
             changes.leases = [row for row in self._leases.values() if row]
             changes.workers_removed = [worker for worker, row in self._leases.items() if row is None]
@@ -239,8 +248,9 @@ class Batch(Work):
         self._memory.keep_or_evict(self._versions.keys() | self._loaded, self.now)
 
     def _with_checks(self, changes: Changes) -> Changes:
-        if self._versions:
-            changes.versions, changes.anchors = list(self._versions.items()), list(self._memory.anchors)
+        changes.versions = list(self._versions.items())
+        if not changes.is_empty:  # Even with nothing from the cache, since its head becomes the anchor of all of it.
+            changes.anchors = list(self._memory.anchors)
         return changes
 
     def _begin_stream(self, aggregate: Aggregate) -> None:

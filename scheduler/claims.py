@@ -20,6 +20,7 @@ from .blocked_steps import Hung
 from .changes import LIMITS, LaneRow
 from .chores import CHORES, PIECE, do_chore
 from .codebook import steps_ahead
+from .guards import resumptions_guard
 from .holds import DueLane, Holds, is_in_lane, load_due
 from .presence import someone_holds
 
@@ -104,6 +105,8 @@ def _assign(batch: Batch, claimant: Claimant, execution: ExecutionState, flow: F
         batch.by = claimant.new_actor()
     batch.used.append(execution.stream)
     if attempts.is_ready(batch, execution, flow):
+        if execution.mid_attempt and (flow.deleted or execution.attempts[-1].flow_version < flow.current.number):
+            batch.tables.guards_moved = list({*batch.tables.guards_moved, resumptions_guard(flow.id)})
         return Assignment.of(execution, flow, attempts.claim(batch, execution, flow))
     return None
 

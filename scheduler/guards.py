@@ -1,7 +1,8 @@
 """Keeps limits across executions exact, though every commit is decided outside the log's lock.
 
 A guard is the log position at which an attempt last began, or last ended, under one limit. A claim stands only if
-no other began since it counted them, and a hold only if none ended. So a report never conflicts over a limit.
+no other began since it counted them, and a hold only if none ended. So a report never conflicts over a limit,
+though it may over the count of a breaker.
 """
 
 from zlib import crc32
@@ -18,8 +19,13 @@ def endings_guard(limit_key: str) -> int:
 
 
 def breaker_guard(flow: str) -> int:
-    """Moves with the time of the breaker's next probe or release."""
+    """Moves with the count of a closed breaker, and with the time of the next probe or release."""
     return _guard("breaker", flow)
+
+
+def resumptions_guard(flow: str) -> int:
+    """Moves when an attempt resumes on a version whose config may be purged."""
+    return _guard("resumptions", flow)
 
 
 def _guard(kind: str, key: str) -> int:

@@ -27,6 +27,10 @@ class Sweeper:
         alive = {id for id, row in others.items() if row.working and id not in expired}
         running = batch.store.running(but_on=alive if held_here is not None else {*alive, me})
         gone = {each.id: each.worker for each in running if each.worker != me or each.id not in (held_here or ())}
+        if any(worker != me and worker not in alive and worker not in expired for worker in gone.values()):
+            # An executor's claim brings a new lease. Made between the two reads, it would only cause a conflict.
+            since = {row.id for row in batch.store.workers() if row.working} - expired - {me}
+            gone = {id: worker for id, worker in gone.items() if worker not in since}
         for worker in expired.union(gone.values()) - {me}:
             batch.check_lease(worker, others.get(worker))
         for worker in expired:

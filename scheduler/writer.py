@@ -208,8 +208,6 @@ class Writer:
         """A commit whose reply was lost is sent again. If the first had landed, the second conflicts with it."""
         if changes.is_empty:
             return None
-        # Also where it used nothing from the cache, since its head then becomes the anchor of all that is there.
-        changes.anchors = list({*changes.anchors, *self._memory.anchors})
         in_doubt = False
         while True:
             try:

@@ -193,6 +193,18 @@ def test_an_open_breaker_lets_one_probe_through(ledger, other, clock):
     assert probes == [[None]]
 
 
+@pytest.mark.parametrize(("overtaking", "opens"), [({"error": ConnectionError()}, True), ({}, False)])
+def test_a_breaker_counts_failures_in_the_order_of_the_log(ledger, other, overtaking, opens):
+    save(ledger, breaker={"failures": 3})
+    start(ledger, *"abcd")
+    jobs = engine(ledger).claim(4)
+    for job in jobs[: 1 if opens else 2]:
+        engine(ledger).report(job.token, error=ConnectionError())
+    with overtaken(ledger, lambda: engine(other).report(jobs[2].token, **overtaking)):
+        engine(ledger).report(jobs[3].token, error=ConnectionError())
+    assert bool(ledger.follow(events=["BreakerOpened"]).poll()) == opens
+
+
 # Reports, cancels and purges
 
 
@@ -294,6 +306,29 @@ def test_a_claim_never_begins_on_a_version_whose_config_was_just_purged(ledger, 
     assert (purged, job.config) == ([1], {"key": "new"})
 
 
+def test_a_flows_config_is_not_purged_under_an_attempt_that_moves_while_it_is_looked_for(ledger, other, clock):
+    flow = Flow("orders", POLICY, config={"key": "old"})
+    for name in ("first", "second"):
+        flow.delay(f"before_{name}", "1m")
+        flow.use("http", name=name)
+    ledger.save_flow(flow, 0)
+    start(ledger, "a")
+    assert engine(other).claim() == []
+    flow.config = {"key": "new"}
+    ledger.save_flow(flow, 1)
+    clock.advance("1m")
+    lanes_of = ledger._store.lanes_of
+
+    def move_on_after_the_read(name):
+        lanes = lanes_of(name)
+        for job in engine(other).claim():
+            engine(other).report(job.token)
+        return lanes
+
+    with patch.object(ledger._store, "lanes_of", move_on_after_the_read), pytest.raises(NotAllowed, match="middle"):
+        ledger.purge_flow("orders")
+
+
 def test_a_rebuild_does_not_put_back_a_row_that_a_claim_has_changed(ledger, other):
     save(ledger)
     start(ledger, "a", "b")
@@ -316,6 +351,19 @@ def test_a_sweep_loses_to_a_heartbeat(ledger, other, clock):
     with overtaken(ledger, lambda: engine(other).heartbeat([job.token]), has("AttemptLost")) as lost_tokens:
         assert engine(ledger).claim() == []
     assert (lost_tokens, reasons(ledger, "a")) == ([[]], [])
+
+
+def test_a_sweep_is_not_repeated_for_claims_that_are_made_while_it_reads(ledger, other):
+    save(ledger)
+    start(ledger, *"abcdef")
+    running, claimed = ledger._store.running, []
+
+    def claim_first(**options):
+        claimed.extend(engine(other).claim())
+        return running(**options)
+
+    with patch.object(ledger._store, "running", claim_first):
+        assert (ids(engine(ledger).claim()), ids(claimed)) == (["b"], ["a"])
 
 
 def test_a_heartbeat_that_loses_to_a_sweep_says_so(ledger, other, clock):
