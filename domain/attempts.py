@@ -5,11 +5,11 @@ from . import events as e
 from .budget import is_too_late, next_retry
 from .decisions import LOGIC
 from .definition import StepSpec
-from .errors import nearest
+from .errors import DamagedLog, nearest
 from .execution import ExecutionState, Failure
 from .flow import FlowState
 from .outcomes import Completed, Failed, Listed, Outcome, Report, Succeeded, error_detail, retry_after_seconds
-from .setting_aside import set_aside_if_unreadable
+from .setting_aside import set_aside, set_aside_if_unreadable
 from .settling import settle
 from .vocabulary import AttemptKind, Ending, ErrorKind
 from .walk import Action, Move, Walk
@@ -60,6 +60,12 @@ def report(work: Work, execution: ExecutionState, flow: FlowState, report: Repor
     move = current_move(execution, flow)
     if (move.step.name, move.visit, move.item) != (step, visit, item):
         return move  # A repeat of an earlier report.
+    if item is not None and execution.progress.loops[step, visit].closes_on_unread_items and type(outcome) is Succeeded:
+        try:
+            work.read_outputs(execution, (step, visit))
+        except DamagedLog:
+            set_aside(work, execution)
+            return None
     _record_outcome(work, execution, flow, move, outcome)
     if execution.undecided:
         _conclude(work, execution, flow)
@@ -146,6 +152,9 @@ def _record_outcome(work: Work, execution: ExecutionState, flow: FlowState, move
     step, visit, item, attempt = move.step, move.visit, move.item, len(execution.attempts)
     if isinstance(outcome, Succeeded) and outcome.goto is not None:
         outcome = _misrouted(walk_of(execution, flow), move, outcome.goto) or outcome
+    output = outcome.output if isinstance(outcome, Succeeded) else None
+    if output and (refusal := execution.progress.refusal_of(output, (step.name, visit), item is not None)):
+        outcome = Failed(ErrorKind.DATA, error_detail("UnstorableValue", refusal))
     if isinstance(outcome, Succeeded):
         succeeded = _step_succeeded(
             attempt=attempt,

@@ -5,13 +5,13 @@ again from the history before it.
 """
 
 from datetime import datetime
-from hashlib import sha256
 from typing import Any
 
 from .budget import Budget, Timing, is_too_late, next_retry, step_deadline
 from .events import Decision, ManualRerunRefused, RerunNotScheduled, RerunScheduled, SlotDropped
 from .execution import ExecutionState, Failure, Pending
 from .flow import FlowState
+from .own_ids import handler_id
 from .refusals import REFUSED_WHILE, Refusal, manual_refusal, window_is_open
 from .vocabulary import AttemptKind, Ending, Reason, Restart, Status
 
@@ -255,7 +255,7 @@ class _Case:
         elif handler.deleted or not handler.switched_on:
             problem = "deleted" if handler.deleted else "switched_off"
         else:
-            taker = f"handler-{sha256(execution.id.encode()).hexdigest()[:24]}"
+            taker = handler_id(execution.id)
             return self.decline(reason, Status.HANDED_OVER, handler=name, handler_execution=taker, **facts)
         return self.decline(reason, handler=name, handler_problem=problem, **facts)
 

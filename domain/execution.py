@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from . import events as e
 from .aggregate import Aggregate, folds
-from .errors import DamagedLog
 from .progress import Loop, Progress, Result, Visit
 from .spending import Spent
 from .vocabulary import LIVE, AttemptKind, Ending, ErrorKind, Reason, Restart, Status
@@ -106,7 +105,7 @@ class ExecutionState(Aggregate):
     has_payloads = True
     set_aside = False
     suspended: Suspended | None = None
-    unreadable: DamagedLog | None = None  # If so, this state only stands in for the real one.
+    unreadable: Exception | None = None  # If so, this state only stands in for the real one.
     walk: Walk | None = None  # A memo: derived from the rest, and only ever saves time.
 
     def __init__(self, id: str) -> None:
@@ -256,10 +255,11 @@ class ExecutionState(Aggregate):
     def _step_succeeded(self, event: e.StepSucceeded, recorded: e.Recorded) -> None:
         visit = event.step, event.visit
         if event.item is not None:
-            self.progress.loops[visit].outputs.append(recorded.payload)
+            self.progress.loops[visit].add(recorded.payload)
             self.progress.close_loop_if_done(visit)
             return
         self.progress.results[visit] = Result(recorded.payload, event.goto, event.checkpoint)
+        self.progress.size += len(recorded.payload or b"")
         if event.background:
             self.progress.results[visit] = Result(None, is_background=True)
             self.joined |= {visit}
@@ -285,7 +285,8 @@ class ExecutionState(Aggregate):
 
     @folds(e.LoopStarted)
     def _loop_started(self, event: e.LoopStarted, recorded: e.Recorded) -> None:
-        self.progress.loops[event.step, event.visit] = Loop(recorded.payload, event.items, event.checkpoint)
+        loop = Loop(recorded.payload, event.items, event.checkpoint, recorded.originator_version)
+        self.progress.loops[event.step, event.visit] = loop
         self.progress.close_loop_if_done((event.step, event.visit))
 
     @folds(e.DelayStarted)

@@ -26,6 +26,7 @@ class FlowState(Aggregate):
     schedule_since: datetime
     defined_in = 0  # The version of the event that gave the current definition.
     purged_through = 0
+    last_turn = 0  # A memo of one process, in no event: of flows with work due, the lowest is served first.
 
     def __init__(self, id: str) -> None:
         super().__init__(id)

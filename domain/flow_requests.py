@@ -1,11 +1,12 @@
 """What people and deployments ask of a flow. A request that is already met records nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from . import events as e
 from .definition import Definition
 from .errors import Conflict, NotAllowed
+from .execution import ExecutionState
 from .flow import FlowState, FlowVersion
 from .former_defaults import is_unchanged
 from .policy import Policy
@@ -70,6 +71,25 @@ def switch(work: Work, flow: FlowState, on: bool) -> None:
 def delete(work: Work, flow: FlowState) -> None:
     if not flow.deleted:
         work.record(flow, e.FlowDeleted())
+
+
+def purge_config(work: Work, flow: FlowState, unfinished: Callable[[int], Iterable[ExecutionState]]) -> int | None:
+    """Purges the config of superseded versions, or of all once the flow is deleted.
+
+    `unfinished` gives executions in the middle of an attempt: at least one on a version up to the given, if any is.
+    Returns the version of the flow's stream before which the caller must erase payloads; None if there are none.
+    """
+    through = flow.current.number - (not flow.deleted)
+    if through <= flow.purged_through:
+        return None
+    for execution in unfinished(through):
+        if execution.mid_attempt and (version := execution.attempts[-1].flow_version) <= through:
+            raise NotAllowed(
+                f"{execution.id!r} is in the middle of an attempt on version {version}, and needs its config. "
+                "Let it end, or cancel it, then purge."
+            )
+    work.record(flow, e.FlowPurged(flow_version=through))
+    return flow.version if flow.deleted else flow.defined_in
 
 
 def pause(work: Work, paused: bool) -> None:

@@ -5,7 +5,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from .definition import Checkpoint
+from .values import MAX_PAYLOAD_BYTES
 from .vocabulary import Restart
+
+MAX_EXECUTION_BYTES = 64 * 1024 * 1024
+"""Of all the outputs that an execution keeps, which a worker holds in memory while it runs."""
+
+_TOO_LARGE = (
+    "With this output, those of the {} add up to {:,} bytes; the limit is {:,}. Store the data elsewhere and return "
+    "a reference to it, or split the work among several executions."
+)
 
 Visit = tuple[str, int]
 """A step's name, and which arrival at it this is (1 for the first)."""
@@ -24,20 +33,47 @@ class Loop:
     items: bytes | None
     count: int
     checkpoint: Checkpoint | None
-    outputs: list[bytes | None] = field(default_factory=list)
+    began_in: int  # The version of the event that started it.
+    done: int = 0
+    size: int = 1  # Of its outputs so far, as one JSON array.
+    outputs: dict[int, bytes | None] = field(default_factory=dict)  # By item. Resuming leaves most of them unread.
+
+    def add(self, output: bytes | None) -> None:
+        self.outputs[self.done] = output
+        self.count_in(1, len(output or b"null"))
+
+    def count_in(self, items: int, size: int) -> None:
+        self.done, self.size = self.done + items, self.size + size + items
+
+    @property
+    def closes_on_unread_items(self) -> bool:
+        """Whether the next item is the last, and the outputs of earlier ones have to be read for it."""
+        return self.done + 1 == self.count and len(self.outputs) < self.done and self.items is not None
 
 
 class Progress:
     def __init__(self) -> None:
         self.results: dict[Visit, Result] = {}  # In the order they were recorded.
         self.loops: dict[Visit, Loop] = {}  # Those with items left.
+        self.size = 0  # Of the results' outputs.
 
     def close_loop_if_done(self, visit: Visit) -> None:
         loop = self.loops[visit]
-        if len(loop.outputs) == loop.count:
-            joined = b"[%b]" % b",".join(output or b"null" for output in loop.outputs)
-            self.results[visit] = Result(joined if loop.items else None, checkpoint=loop.checkpoint)
+        if loop.done == loop.count:
+            joined = loop.items and b"[%b]" % b",".join(loop.outputs[item] or b"null" for item in range(loop.count))
+            self.results[visit] = Result(joined, checkpoint=loop.checkpoint)
+            self.size += len(joined or b"")
             del self.loops[visit]
+
+    def refusal_of(self, output: bytes, visit: Visit, is_item: bool) -> str | None:
+        """Why the output cannot be kept. What passed a limit under a release that had none goes on."""
+        before, added = self.loops[visit].size if is_item else 0, len(output) + is_item
+        if is_item and before <= MAX_PAYLOAD_BYTES < before + added:
+            return _TOO_LARGE.format("loop", before + added, MAX_PAYLOAD_BYTES)
+        before += self.size
+        if before <= MAX_EXECUTION_BYTES < before + added:
+            return _TOO_LARGE.format("execution", before + added, MAX_EXECUTION_BYTES)
+        return None
 
     def last_checkpoint(self, for_recovery: bool) -> tuple[int, str] | None:
         """How many results lie up to the last usable checkpoint, and its step."""
@@ -60,14 +96,15 @@ class Progress:
         """The steps whose work is done again when only `count` results are kept."""
         dropped = islice(self.results.items(), count, None)
         whole = [step for (step, _), result in dropped if not result.is_delay]
-        begun = [step for (step, _), loop in self.loops.items() if loop.outputs]
+        begun = [step for (step, _), loop in self.loops.items() if loop.done]
         return tuple(dict.fromkeys(whole + begun))
 
     def keep(self, count: int) -> None:
         self.results = dict(islice(self.results.items(), count))
-        self.loops = {}
+        self.loops, self.size = {}, sum(len(result.output or b"") for result in self.results.values())
 
     def erase(self) -> None:
+        self.size = 0
         self.results = {visit: result._replace(output=None) for visit, result in self.results.items()}
         for loop in self.loops.values():
-            loop.items, loop.outputs = None, [None] * len(loop.outputs)
+            loop.items, loop.outputs = None, {}

@@ -7,6 +7,7 @@ from .attempts import take_back
 from .errors import BatchTooLarge, Conflict, NotAllowed
 from .execution import ExecutionState
 from .flow import FlowState
+from .own_ids import handler_of
 from .setting_aside import set_aside_if_unreadable
 from .settling import settle, started_event
 from .values import same_json
@@ -109,8 +110,8 @@ def resolve(work: Work, execution: ExecutionState, note: bytes | None = None) ->
 def copy_holders(work: Work, execution: ExecutionState) -> list[ExecutionState]:
     """The execution, and the error handlers that were given a copy of its input."""
     holders = [execution]
-    while taker := holders[-1].handler_execution:
-        holders.append(work.execution(taker))
+    while handler := handler_of(work, holders[-1]):
+        holders.append(handler)
     return holders
 
 

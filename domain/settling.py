@@ -8,6 +8,7 @@ from .events import Decision, ExecutionStarted, FlowSwitchedOff, RerunNotSchedul
 from .execution import ExecutionState
 from .flow import FlowState
 from .names import label_text
+from .own_ids import free_id
 from .work import Work
 
 
@@ -17,6 +18,8 @@ def settle(work: Work, execution: ExecutionState, flow: FlowState) -> Decision |
     handler = _handler(work, policy.on_error_flow) if policy.on_error_flow else None
     last = None
     while decision := decide(execution, flow, work.now, work.draw() if policy.jitter else 0, handler):
+        if type(decision) is RerunNotScheduled and decision.handler_execution:
+            decision = decision.model_copy(update={"handler_execution": free_id(work, decision.handler_execution)})
         work.record(execution, last := decision)
         if type(decision) is RerunNotScheduled:
             if decision.switches_off:

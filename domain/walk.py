@@ -98,7 +98,7 @@ class Walk:
         loop = execution.progress.loops.get((step.name, visit))
         if loop is None:
             return Move(Action.LIST_ITEMS, step, visit)
-        return Move(Action.RUN, step, visit, len(loop.outputs), loop.items)
+        return Move(Action.RUN, step, visit, loop.done, loop.items)
 
     def _join(self, execution: ExecutionState, names: tuple[str, ...]) -> Move | None:
         for name in names:

@@ -10,6 +10,7 @@ from .errors import UnknownExecution, UnknownFlow, nearest
 from .events import Event
 from .execution import ExecutionState
 from .flow import FlowState, LedgerState
+from .progress import Visit
 
 
 @dataclass
@@ -54,6 +55,14 @@ class Work(ABC):
         if execution := self.find_execution(id):
             return execution
         raise unknown_execution(id)
+
+    def is_taken(self, id: str) -> bool:
+        """For an id that the ledger means to give to an execution of its own."""
+        return self.find_execution(id) is not None
+
+    def read_outputs(self, execution: ExecutionState, visit: Visit) -> None:
+        """Fills in the outputs of a loop's items that were not read with the execution. Raises `DamagedLog`."""
+        raise NotImplementedError("Only a unit of work that leaves items unread has to read them.")
 
     def started_as(self, id: str) -> tuple[str, bytes | None] | None:
         """The flow and input that an id already has."""

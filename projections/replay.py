@@ -10,6 +10,7 @@ from ..domain.decisions import LOGIC, decide
 from ..domain.errors import DamagedLog
 from ..domain.execution import ExecutionState, Pending
 from ..domain.flow import FlowState
+from ..domain.own_ids import is_variant
 from ..domain.vocabulary import LIVE, AttemptKind, Status
 from .past import Past
 from .problems import ProblemKind, Problems
@@ -103,6 +104,9 @@ class Replay:
         if not 0 <= draw <= 1:
             raise _Wrong(f"drew {draw} for its jitter, which is not from 0 to 1", ProblemKind.DECISION)
         expected = self._owed(execution, flow, recorded, _known_logic(event), draw)
+        given, preferred = vars(event).get("handler_execution"), expected and vars(expected).get("handler_execution")
+        if expected and given and preferred and is_variant(given, preferred):
+            expected = expected.model_copy(update={"handler_execution": given})
         if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
             raise _Wrong(f"is not what the policy gave: {_contrast(event, expected)}", ProblemKind.DECISION)
         if isinstance(event, e.RerunNotScheduled) and event.switches_off:

@@ -5,7 +5,6 @@ from typing import cast
 import orjson
 
 from ..domain.admission import group_and_share
-from ..domain.errors import DamagedLog
 from ..domain.events import Decision, ExecutionStarted
 from ..domain.execution import Attempt, ExecutionState, Failure, Pending
 from ..domain.times import from_micros
@@ -15,7 +14,7 @@ from .listing import ListingRow
 _UNKNOWN_CLAIM = -1  # No report matches it.
 
 
-def stand_in(row: ListingRow, version: int, error: DamagedLog) -> ExecutionState:
+def stand_in(row: ListingRow, version: int, error: Exception) -> ExecutionState:
     """It is counted and listed as `row` is. `version` is that of the stream's last event."""
     it, at = ExecutionState(row.id), from_micros(row.changed_at)
     it.version, it.unreadable, it.flow, it.position = version, error, row.flow, row.position

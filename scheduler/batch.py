@@ -16,6 +16,7 @@ from ..domain.errors import Conflict, DamagedLog
 from ..domain.events import Event, ExecutionPurged, Recorded
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState, LedgerState
+from ..domain.progress import Visit
 from ..domain.times import from_micros, to_micros
 from ..domain.work import Gauge, Work
 from ..projections.listing import UNLISTED
@@ -83,6 +84,13 @@ class Batch(Work):
 
     def find_execution(self, id: str) -> ExecutionState | None:
         return self._find(ExecutionState, ExecutionState.prefix + id)
+
+    def is_taken(self, id: str) -> bool:
+        self.is_divisible = False
+        return super().is_taken(id) or self.store.in_inbox([id])
+
+    def read_outputs(self, execution: ExecutionState, visit: Visit) -> None:
+        self.histories.read_outputs(execution, visit)
 
     def find_flow(self, name: str) -> FlowState | None:
         return self._find(FlowState, FlowState.prefix + name)
@@ -275,24 +283,12 @@ class Batch(Work):
 
     def _load(self, kind: type[Aggregate], streams: list[str], bounded: bool = False) -> None:
         if missing := [each for each in streams if each not in self._aggregates and each not in self._unreadable]:
-            found = self.store.read(missing, bounded)
+            found = self.histories.load(kind, missing, bounded)
             self._unreadable |= found.unreadable
-            for stream, history in found.events.items():
-                try:
-                    self._aggregates[stream] = kind.fold(None, history)
-                except DamagedLog as error:
-                    self._unreadable[stream] = error
-            if self._unreadable and kind is ExecutionState:
-                self._stand_in_for(self._unreadable.keys() & missing)
-            self._loaded.update(found.events)
-            if found.newest:
-                self._memory.anchors.append(found.newest)
+            self._aggregates.update(found.states)
+            self._loaded.update(found.states)
+            self._memory.anchors += found.anchors
             self._read_clock()  # So that no event is recorded as earlier than one that it follows.
-
-    def _stand_in_for(self, streams: Iterable[str]) -> None:
-        for stream in streams:
-            if stand_in := self.histories.stand_in(stream, cast(DamagedLog, self._unreadable[stream])):
-                self._aggregates[stream] = stand_in
 
     def _read_clock(self) -> None:
         self.now = self.store.now()

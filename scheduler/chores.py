@@ -3,19 +3,16 @@
 from collections.abc import Callable
 from itertools import takewhile
 
-import orjson
-
-from ..domain import attempts, requests
-from ..domain.execution import ExecutionState
+from ..domain import attempts, upkeep
 from ..domain.flow import FlowState
 from ..domain.setting_aside import set_aside_if_unreadable
-from ..domain.settling import settle, started_event
+from ..domain.settling import settle
 from ..domain.times import from_micros, to_micros
-from ..domain.vocabulary import LIVE, Status
+from ..domain.vocabulary import Status
 from ..projections.due import SET_ASIDE, Lane, lane_with
 from .batch import Batch
 from .changes import LaneRow
-from .projector import RECHECK_MICROS, RETENTION, REVIEW, SCHEDULE
+from .projector import DEADLINE, RECHECK_MICROS, RETENTION, REVIEW, SCHEDULE, deadline_lane
 
 PIECE = 500
 """Executions handled in one commit. Higher stalls other writers for longer; lower syncs more often."""
@@ -49,7 +46,18 @@ def _review(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | None:
     for _, id in done:
         if not set_aside_if_unreadable(batch, execution := batch.execution(id)):
             settle(batch, execution, flow)
+            if lane := deadline_lane(execution, flow):
+                batch.tables.lanes_woken.append(lane)
     return row._replace(wake_at=batch.micros, cursor=done[-1][0]) if done != found or len(found) == PIECE else None
+
+
+def _call_off_if_late(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | None:
+    execution = batch.execution(lane_with(row.key).detail)
+    if execution.unreadable:
+        return None
+    settle(batch, execution, flow)
+    lane = deadline_lane(execution, flow)
+    return lane if lane and lane.wake_at > batch.micros else None
 
 
 def _take_back(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow:
@@ -71,17 +79,7 @@ def _loadable(batch: Batch, found: list[tuple[int, str]]) -> list[tuple[int, str
 
 
 def _fire_schedule(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | None:
-    """A tick's execution is named after its time, so it starts once however many workers look."""
-    schedule = flow.current.definition.schedule
-    if schedule is None or flow.deleted or not flow.switched_on:
-        return None
-    tick = schedule.latest_tick(batch.now, flow.schedule_since)
-    # A pause counts as downtime: ticks do not pile up, and resuming wakes this lane for the latest.
-    if tick and not flow.was_off_at(tick) and not batch.ledger().paused:
-        id = f"{flow.id}@{tick:%Y-%m-%dT%H:%M:%SZ}"
-        if not batch.find_execution(id):
-            batch.record(ExecutionState(id), started_event(flow, None), orjson.dumps({"scheduled_at": tick}))
-    following = schedule.tick_after(batch.now, flow.schedule_since)
+    following = upkeep.fire_schedule(batch, flow)
     return row._replace(wake_at=to_micros(following)) if following else None
 
 
@@ -93,11 +91,7 @@ def _apply_retention(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | N
     cutoff, recorded = to_micros(batch.now - retention), len(batch.records)
     expired = _loadable(batch, [(rested_at, id) for rested_at, id in found if rested_at <= cutoff])
     for _, id in expired:
-        execution = batch.execution(id)
-        # A purge would call off an error handler that still has work to do.
-        is_at_rest = not any(holder.status in LIVE for holder in requests.copy_holders(batch, execution))
-        if is_at_rest and to_micros(execution.changed_at) <= cutoff:  # It may have been rerun since the list was read.
-            requests.purge(batch, execution)
+        upkeep.purge_if_expired(batch, batch.execution(id), retention)
     if expired:
         return row._replace(wake_at=batch.micros + (0 if len(batch.records) > recorded else _RETRY_PURGE_MICROS))
     if found:
@@ -108,6 +102,7 @@ def _apply_retention(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | N
 
 CHORES: dict[str, Callable[[Batch, FlowState, LaneRow], LaneRow | None]] = {
     REVIEW: _review,
+    DEADLINE: _call_off_if_late,
     SET_ASIDE: _take_back,
     SCHEDULE: _fire_schedule,
     RETENTION: _apply_retention,

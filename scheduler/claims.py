@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice, takewhile, zip_longest
+from functools import partial
+from itertools import count, islice, takewhile, zip_longest
 from typing import TypeVar
 
 from ..domain import attempts
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 LANES_PER_LOOK = 128
 """Higher shares a tick among more flows, and reads more rows that it has no room for."""
+
+_turns = count(1)
 
 
 @dataclass
@@ -121,12 +124,10 @@ class _Look:
     def over(self, rows: list[LaneRow]) -> None:
         batch, claims, start, room, open_lanes = self._batch, self._claims, len(self._batch.records), self._room, []
         batch.preload_flows(row.flow for row in rows)
-        for row in rows:
+        for row in self._flow_by_flow(rows):
             if len(batch.records) - start >= PIECE:
                 break
-            if not batch.readable_flow(row.flow):  # A newer worker may be able to read it.
-                claims.foreign_lanes.append(row.key)
-            elif lane_with(row.key).track in CHORES:
+            if lane_with(row.key).track in CHORES:
                 claims.more |= do_chore(batch, row)
             elif open_lane := self._judge(row):
                 open_lanes.append(open_lane)
@@ -136,6 +137,16 @@ class _Look:
         upkeep = len(batch.records) - start > room - self._room
         moved = batch.tables.lanes_held or batch.tables.lanes_requeued or claims.foreign_lanes or not open_lanes
         claims.more |= upkeep or (bool(moved) and len(rows) >= LANES_PER_LOOK)
+
+    def _flow_by_flow(self, rows: list[LaneRow]) -> Iterator[LaneRow]:
+        """So that flows take turns before their tenants do, however little room there is."""
+        by_flow: dict[FlowState, list[LaneRow]] = defaultdict(list)
+        for row in rows:
+            if flow := self._batch.readable_flow(row.flow):
+                by_flow[flow].append(row)
+            else:  # A newer worker may be able to read it.
+                self._claims.foreign_lanes.append(row.key)
+        return _in_turn(by_flow[flow] for flow in sorted(by_flow, key=lambda flow: flow.last_turn))
 
     def _has_room(self, due: DueLane) -> bool:
         return self._room > 0 and (not due.thread_share or self._claims.threads_taken < self._claimant.free_threads)
@@ -186,6 +197,8 @@ class _Look:
                 self._claims.threads_taken += open_lane.thread_share
         loaded = load_due(batch, list(chosen))
         served = {row.id for row in loaded if self._offer(chosen[row], row)}
+        for flow in dict.fromkeys(each.flow for each in asked):
+            batch.after_commit(partial(setattr, flow, "last_turn", next(_turns)))
         for open_lane in asked:
             self._requeue(open_lane, served)
         self._claims.more |= self._room > 0 and (len(asked) < len(open_lanes) or len(loaded) < len(chosen))

@@ -2,14 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..domain import attempts
 from ..domain.admission import Hold, Running, find_hold, is_guarded, limit_hold, line_of, note_hold
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
+from ..domain.sequence import first_in_line, oldest_of, stands_in_line
 from ..domain.setting_aside import set_aside_if_unreadable
 from ..domain.times import to_micros
-from ..domain.vocabulary import LIVE, AttemptKind, Reason, Status
+from ..domain.vocabulary import AttemptKind, Reason, Status
 from ..projections.due import DueRow, Lane, due_row, is_overlong, lane_of
 from .batch import Batch
 from .blocked_steps import Hung
@@ -80,18 +82,9 @@ class Holds:
         return limit_hold(flow, lane.kind, lane.share, list(busy.values()), lane.resumes_rerun) is not None
 
     def out_of_turn(self, due: DueLane) -> Hold | None:
-        """In a sequential flow only the oldest unfinished execution may go, or one a person reruns.
-
-        Where that one is in this lane, it becomes the lane's only candidate.
-        """
-        batch, flow = self._batch, due.flow
-        if not flow.policy.concurrency.sequential or due.lane.kind is None or flow.deleted:
-            return None
-        first = _oldest(batch, flow.id, [Status.WAITING])
-        if not first and due.lane.kind is not AttemptKind.MANUAL:
-            blocking = [*LIVE, Status.FAILED] if flow.policy.concurrency.failed_blocks else LIVE
-            first = _oldest(batch, flow.id, blocking)
-        if ahead := first:
+        """Where the first in a sequential flow's line is in this lane, it becomes the lane's only candidate."""
+        batch = self._batch
+        if ahead := first_in_line(due.flow, due.lane.kind, partial(_oldest, batch, due.flow.id)):
             row = due_row(ahead)
             if row is None or row.lane != due.row.key or row.due_at > batch.micros:
                 return Hold(Reason.SEQUENTIAL, behind=ahead.id, behind_status=ahead.status)
@@ -172,13 +165,11 @@ def _oldest(batch: Batch, flow: str, statuses: Collection[Status]) -> ExecutionS
     def counts(execution: ExecutionState) -> bool:
         if execution.unreadable and execution.pending:
             set_aside_if_unreadable(batch, execution)
-        return execution.flow == flow and execution.status in statuses and not execution.suspended
+        return execution.flow == flow and stands_in_line(execution, statuses)
 
     listed, after, limit = None, 0, 1 + sum(each.flow == flow for each in batch.projector.changed)
     while not listed and (page := batch.store.oldest(flow, statuses, after, limit)):
         skipped = set(batch.histories.set_aside(flow, after, limit)) if after else ()
         listed = next(filter(counts, (batch.execution(each[1]) for each in page if each not in skipped)), None)
         after, limit = page[-1][0], PIECE
-    own = list(filter(counts, list(batch.projector.changed)))
-    # One that this commit starts has a negative position so far, and goes behind all that are listed.
-    return min(filter(None, [listed, *own]), key=lambda each: (each.position < 0, abs(each.position)), default=None)
+    return oldest_of(filter(counts, [*([listed] if listed else ()), *batch.projector.changed]))

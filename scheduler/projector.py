@@ -11,13 +11,14 @@ from ..domain.aggregate import Aggregate
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState
 from ..domain.times import to_micros
+from ..domain.upkeep import held_rerun_deadline
 from ..domain.vocabulary import Edit
 from ..projections.due import NOT_HELD, SET_ASIDE, DueRow, Lane, due_row, lane_with
 from ..projections.listing import Tally, activity_of, ended_attempts, label_rows, listing_row, tally_of
 from .changes import Changes, LaneRow
 from .guards import claims_guard, endings_guard
 
-REVIEW, SCHEDULE, RETENTION = "review", "schedule", "retention"
+REVIEW, SCHEDULE, RETENTION, DEADLINE = "review", "schedule", "retention", "deadline"
 """The tracks of a flow's maintenance lanes."""
 
 RECHECK_MICROS = 60_000_000
@@ -35,6 +36,12 @@ class Before(NamedTuple):
 
 
 _NEW = Before()
+
+
+def deadline_lane(execution: ExecutionState, flow: FlowState) -> LaneRow | None:
+    """A held lane sleeps, so a rerun in it that has a deadline gets a lane of its own, which wakes just after it."""
+    deadline = held_rerun_deadline(execution, flow)
+    return LaneRow(Lane(flow.id, DEADLINE, execution.id).key, flow.id, to_micros(deadline) + 1) if deadline else None
 
 
 class Projector:
@@ -72,6 +79,8 @@ class Projector:
     def project(self, changes: Changes, now: int) -> None:
         self._list(changes)
         wakes = _Wakes()
+        for asked in changes.lanes_woken:  # One statement may not name a lane twice.
+            wakes.lane(asked.key, asked.wake_at)
         for execution, before in self.changed.items():
             if row := due_row(execution):
                 changes.due.append(row)
@@ -82,6 +91,8 @@ class Projector:
             elif before.was_due:
                 changes.due_removed.append(execution.position)
             flow = self._flow_named(execution.flow)
+            if flow and row and row.hold != NOT_HELD and (lane := deadline_lane(execution, flow)):
+                wakes.lane(lane.key, lane.wake_at)
             if not flow or is_guarded(flow) or execution.group or before.group:
                 wakes.limits_of(execution, before, bool(flow and flow.policy.concurrency.sequential), row)
             if flow and flow.policy.retention is not None and not (row or execution.claim):
@@ -141,7 +152,7 @@ class _Wakes:
             self._freed.add(whole_flow)
 
     def write(self, changes: Changes, now: int) -> None:
-        changes.lanes_woken += [LaneRow(key, lane_with(key).flow, at) for key, at in self._lanes.items()]
+        changes.lanes_woken = [LaneRow(key, lane_with(key).flow, at) for key, at in self._lanes.items()]
         if self._entered or self._freed:
             changes.limits_woken = [(key, now) for key in self._freed]
             moved = {*changes.guards_moved, *map(claims_guard, self._entered), *map(endings_guard, self._freed)}

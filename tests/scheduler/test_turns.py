@@ -1,0 +1,57 @@
+import pytest
+
+from rerun_ledger import Conflict, Policy
+from rerun_ledger.domain import requests
+from rerun_ledger.domain.vocabulary import Reason
+from rerun_ledger.projections.due import NOT_HELD
+from rerun_ledger.scheduler.claims import LANES_PER_LOOK
+from support.flows import Script, launch
+from support.history import BUSY, read_rows
+
+
+@pytest.mark.parametrize("concurrency", [1, 8, 256])
+def test_flows_take_turns_before_their_tenants(ledger, concurrency):
+    ledger.register(Script(Policy(concurrency={"attempts": 1, "label": "tenant"}), steps=["sync"]).flow)
+    ledger.register(Script(name="mail", steps=["send"]).flow)
+
+    def start_tenants(batch):
+        for number in range(LANES_PER_LOOK * 2):
+            requests.start(batch, batch.flow("orders"), [(str(number), b"1")], {"tenant": str(number)})
+
+    ledger._write(start_tenants, "test")
+    ledger.start("mail", id="letter")
+    ledger.drain(concurrency=concurrency)
+    claimed = [row["stream"] for row in read_rows(ledger) if row["name"] == "AttemptStarted"]
+    assert (claimed.index("e:letter"), len(claimed)) == (1, LANES_PER_LOOK * 2 + 1)
+
+
+def test_refused_batches_leave_nothing_in_the_cache(ledger):
+    launch(ledger, Script(), "taken")
+    for round in range(5):
+        with pytest.raises(Conflict):
+            ledger.start_many("orders", range(501), ids=[*(f"{round}-{n}" for n in range(500)), "taken"])
+    assert [stream for stream in ledger._node.writer._memory.aggregates if stream.startswith("e:")] == []
+
+
+def test_every_reason_for_a_hold_sorts_before_rows_that_are_not_held():
+    """The index of due rows rests on it. Any reason may come to be one for a hold."""
+    never_holds = {Reason.WORKER_LOST}
+    assert [reason for reason in Reason if reason >= NOT_HELD and reason not in never_holds] == []
+
+
+@pytest.mark.parametrize("edited_to", [None, "30m", "2h"])
+@pytest.mark.parametrize("hold", [lambda ledger: ledger.pause(), lambda ledger: ledger.switch_off("orders")])
+def test_a_held_rerun_is_called_off_when_its_deadline_passes(ledger, clock, hold, edited_to):
+    launch(ledger, Script(Policy(reruns=3, waits=["1m"], give_up_after="1h")).fail("fetch", BUSY))
+    failed_at = clock.now()
+    hold(ledger)
+    clock.advance("1m")
+    ledger.drain()
+    if edited_to:
+        ledger.set_policy("orders", Policy(reruns=3, waits=["1m"], give_up_after=edited_to))
+    clock.set(failed_at + ledger.flow("orders").definition.policy.give_up_after)
+    ledger.drain()
+    assert ledger.get("order-1").held_by
+    clock.advance("1s")
+    ledger.drain()
+    assert (ledger.get("order-1").decision.reason, ledger.verify().problems) == ("deadline_passed", [])
