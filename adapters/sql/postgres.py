@@ -274,7 +274,7 @@ def _driver(connection: sa.Connection) -> psycopg.Connection[Any]:
 
 def _call(driver: psycopg.Connection[Any], statement: str, parameters: list[bytes]) -> bytes:
     """Straight to libpq, since a cursor would double what a start costs. A third parameter is binary."""
-    formats = (pq.Format.TEXT, pq.Format.TEXT, pq.Format.BINARY)[: len(parameters)]
+    formats = [pq.Format.TEXT, pq.Format.TEXT, pq.Format.BINARY][: len(parameters)]
     deadline_of(driver).sending = sum(map(len, parameters))
     driver.pgconn.send_query_params(statement.encode(), parameters, param_formats=formats)
     results = driver.wait(generators.execute(driver.pgconn))
