@@ -22,6 +22,7 @@ _CLASS = re.compile(rb'"\$class":\t([^\t]*)\t(,?)')
 class ClassMark(TypedDict):
     names: list[str]  # Of the class, then of its bases.
     fields: NotRequired[Any]  # By name, where the class cannot read the aliases that it writes.
+    unset: NotRequired[dict[str, list[str]]]  # The fields that were never set, by the path to their model.
     refusal: NotRequired[str]  # Why the class does not give this value back.
 
 

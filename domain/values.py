@@ -40,7 +40,7 @@ _WRITTEN_AS_TEXT = (
     IPv6Network,
 )
 
-Marker = Callable[[Any, str, Callable[[bool], Any]], ClassMark]
+Marker = Callable[[Any, str, Callable[[bool], Any]], ClassMark | None]
 """From a model or dataclass, its path, and a function that gives its JSON by alias or by name."""
 
 
@@ -148,15 +148,17 @@ class _Plain:
             return _Plain(True, self.zones, None, by_alias)._fields(value, path, depth)
 
         plain = written(self.by_alias)
-        if self.mark is None:
+        mark = self.mark and self.mark(value, path, lambda by_alias: plain if by_alias else written(False))
+        if not mark:
             return plain
-        mark = self.mark(value, path, lambda by_alias: plain if by_alias else written(False))
         if isinstance(plain, dict):
             return with_class(plain, mark)
         if "refusal" in mark:  # It is written as a list or a scalar, which has no place for a mark.
             raise UnstorableValue(mark["refusal"])
         if "fields" in mark:
             raise refusal(path, "has aliases that it cannot read back", "Make it a field of another model")
+        if "unset" in mark and isinstance(value, RootModel) and isinstance(plain, list):  # Its items carry the marks.
+            return dataclasses.replace(self, typed=True).of(value.root, path, depth)
         return plain
 
     def _fields(self, value: Any, path: str, depth: int) -> Any:

@@ -19,6 +19,7 @@ from ..domain.errors import InvalidArgument, UnstorableValue
 from ..domain.marks import TAB, ClassMark, parse_marked, unmarked, zones_in
 from ..domain.values import decode, encode, refusal
 from .defaults import with_defaults
+from .unset_fields import restore_unset, unset_fields
 
 _UNTYPED = (None, NoneType, Any, object, dict, list, typing.NoReturn, typing.Never)
 _SHAPES = (Any, object, NoneType, str, dict, list, Mapping, Sequence, typing.Union, UnionType)
@@ -161,12 +162,15 @@ class ValueType:
                 )
         if "refusal" in mark:
             raise UnstorableValue(mark["refusal"])
-        return _read_instance(tuple(declared), mark.get("fields", plain), by_name="fields" in mark)
+        instance = _read_instance(tuple(declared), mark.get("fields", plain), by_name="fields" in mark)
+        if "unset" in mark:
+            restore_unset(instance, mark["unset"])
+        return instance
 
 
 def encode_checked(value: Any, what: str, check: Callable[[bytes], None], typed: bool = True) -> bytes:
-    """As plain JSON if that passes the check; else with the class of each model and dataclass."""
-    data = encode(value, what, typed, zones=typed)
+    """With only unset fields marked, if that passes the check; else with the class of each model and dataclass."""
+    data = encode(value, what, typed, zones=typed, mark=_mark_if_unset if typed else None)
     try:
         check(data)
     except InvalidArgument:
@@ -180,12 +184,19 @@ def encode_checked(value: Any, what: str, check: Callable[[bytes], None], typed:
     return data
 
 
+def _mark_of(instance: Any, unset: dict[str, list[str]]) -> ClassMark:
+    names = (generic_origin(base).__name__ for base in type(instance).__mro__ if is_record(base))
+    mark = ClassMark(names=list(dict.fromkeys(names)))
+    return {**mark, "unset": unset} if unset else mark
+
+
+def _mark_if_unset(instance: Any, *_: object) -> ClassMark | None:
+    return _mark_of(instance, unset) if (unset := unset_fields(instance)) else None
+
+
 def class_mark(instance: Any, path: str, written: Callable[[bool], Any]) -> ClassMark:
     """Tries whether the instance's own class gives it back. `written` gives its JSON, by alias or not."""
-    cls = type(instance)
-    names = (generic_origin(base).__name__ for base in cls.__mro__ if is_record(base))
-    mark = ClassMark(names=list(dict.fromkeys(names)))
-    problem = None
+    cls, mark, problem = type(instance), _mark_of(instance, unset_fields(instance)), None
     for by_alias in (True, False):
         data = orjson.dumps(plain := written(by_alias))
         try:
