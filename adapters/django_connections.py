@@ -85,6 +85,8 @@ def _close_old(only_broken: bool = False) -> None:
             continue
         with suppress(db.Error):
             if not only_broken:
+                # One that is kept may be dropped while idle. Django then tests it when a step first uses it.
+                connection.health_check_enabled = True
                 connection.close_if_unusable_or_obsolete()
             elif not connection.is_usable():
                 connection.close()

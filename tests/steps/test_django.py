@@ -30,8 +30,8 @@ def test_a_dropped_connection_fails_no_later_step(host, style):
 
 
 @pytest.mark.parametrize("style", ["sync", "async"])
-def test_a_persistent_connection_that_was_dropped_fails_one_step_as_it_would_one_request(host, style):
-    assert host("drop", style, max_age=None) == ["succeeded", "failed", "succeeded", "succeeded"]
+def test_a_persistent_connection_that_was_dropped_while_idle_fails_no_step(host, style):
+    assert host("drop", style, max_age=None) == ["succeeded"] * 4
 
 
 @pytest.mark.parametrize("style", ["sync", "async", "paused"])
