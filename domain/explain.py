@@ -271,7 +271,7 @@ class _Speaker:
                 return cause, "as a probe, or at the release pace once an execution has succeeded"
             case Reason.STEPS_HUNG:
                 cause = "steps of the flow that passed their timeout have not returned, and a thread cannot be stopped"
-                return cause, "when one of them returns, or on another worker if the policy's limits allow"
+                return cause, "when one of them returns, or on another worker"
         return "no running worker has the code for its steps", "when a worker with that code starts"
 
     def refusal(self, d: ManualRerunRefused) -> str:
