@@ -4,6 +4,7 @@
 again from the history before it.
 """
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -48,8 +49,11 @@ def decide(
         return _Case(execution, flow, logic).decline(execution.closing, outcome)
     if execution.undecided:
         return _Case(execution, flow, logic, handler).after_failure(draw)
-    if pending is None or pending.kind is None:
+    if pending is None:
         return None
+    if pending.kind is None:  # A rerun that was handed back has its call still to make, so its deadline holds.
+        begun = execution.begun
+        return _Case(execution, flow, logic, handler).call_off_if_late(begun, now) if begun else None
     if pending.kind is AttemptKind.INITIAL or pending.kind is AttemptKind.MANUAL:
         return _Case(execution, flow, logic).decline(Reason.FLOW_DELETED) if flow.deleted else None
     if pending.grant and _stands(pending.grant, flow, now):
@@ -93,13 +97,6 @@ def decide_manual(execution: ExecutionState, flow: FlowState, now: datetime, log
 def _unmet(timing: Timing) -> dict[str, Any]:
     """The facts of a rerun that is not granted, and so is never due."""
     return timing | {"due_at": None, "slot_at": timing["due_at"]}
-
-
-def _overdue(pending: Pending, now: datetime, deadline: datetime | None) -> dict[str, Any] | None:
-    """The facts, if the pending rerun can no longer begin by the deadline."""
-    if deadline is None or max(now, pending.due_at) <= deadline:
-        return None
-    return {"slot_at": pending.due_at, "deadline": deadline}
 
 
 class _Case:
@@ -153,20 +150,28 @@ class _Case:
         if declined := self._flow_objects():
             return declined
         if pending.grant and pending.grant.rule:
-            late = _overdue(pending, now, step_deadline(self.policy, self.execution.spent, self.failure))
-            return self.decline(Reason.DEADLINE_PASSED, rule=pending.grant.rule, **late) if late else None
+            return self.call_off_if_late(pending, now)
         if self.failure.ending is Ending.PASSED_OVER and self.policy.passed_over == "partial":
             return self.decline(Reason.STEP_RULE, Status.PARTIAL)
         if self.failure.ending is Ending.LOST and self.policy.recovery.as_error is None:
-            late = _overdue(pending, now, step_deadline(self.policy, self.execution.spent, self.failure))
-            return self._recovery_objects() or (self.decline(Reason.DEADLINE_PASSED, **late) if late else None)
+            return self._recovery_objects() or self.call_off_if_late(pending, now)
         budget = Budget(self.policy, self.execution, self.failure)
         if declined := self._policy_objects(budget):
             return declined
         if pending.kind is AttemptKind.AUTO and (dropped := self._drop_slot_if_off(budget, pending.due_at, now)):
             return dropped
-        late = _overdue(pending, now, budget.deadline)
-        return self._give_up(Reason.DEADLINE_PASSED, **late) if late else None
+        return self.call_off_if_late(pending, now)
+
+    def call_off_if_late(self, rerun: Pending, now: datetime) -> Decision | None:
+        policy, failure, rule = self.policy, self.failure, rerun.grant and rerun.grant.rule
+        decline: Callable[..., Decision]
+        if rule or (failure.ending is Ending.LOST and policy.recovery.as_error is None):
+            deadline, decline = step_deadline(policy, self.execution.spent, failure), self.decline
+        else:
+            deadline, decline = Budget(policy, self.execution, failure).deadline, self._give_up
+        if deadline is None or max(now, rerun.due_at) <= deadline:
+            return None
+        return decline(Reason.DEADLINE_PASSED, rule=rule, slot_at=rerun.due_at, deadline=deadline)
 
     def _drop_slot_if_off(self, budget: Budget, slot_at: datetime, now: datetime) -> Decision | None:
         off = not self.flow.switched_on or self.flow.was_off_at(slot_at)
@@ -266,7 +271,7 @@ class _Case:
         return RerunScheduled(reason=reason, kind=kind, restart=restart, **self.facts, **facts)
 
     def decline(self, reason: Reason, outcome: Status = Status.FAILED, **facts: Any) -> Decision:
-        pending = self.execution.pending
+        pending = (reason is Reason.DEADLINE_PASSED and self.execution.begun) or self.execution.pending
         called_off = pending.kind if pending else None
         if outcome not in REFUSED_WHILE and (refusal := manual_refusal(self.execution, self.flow)):
             facts["manual_refusal"] = refusal[0]

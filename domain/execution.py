@@ -97,6 +97,7 @@ class ExecutionState(Aggregate):
     passed_over: Failure | None = None  # The first failure that this attempt continued past; a retryable one if any.
     unretryable: tuple[Failure, ...] = ()  # Passed over, and left out until a manual rerun.
     delay: Visit | None = None
+    begun: Pending | None = None  # The automatic rerun or recovery that this attempt is, until a step of it has ended.
     joined: frozenset[Visit] = _NONE  # Background steps that succeeded under this claim.
     losses_in_a_row = 0
     switched_flow_off = False
@@ -128,7 +129,7 @@ class ExecutionState(Aggregate):
         attempt = self.attempts[-1]
         attempt.ended_at, attempt.ending = at, ending
         self.losses_in_a_row = self.losses_in_a_row + 1 if ending is Ending.LOST else 0
-        self.claim, self.delay, self.walk = 0, None, None
+        self.claim, self.delay, self.walk, self.begun = 0, None, None, None
 
     def _fail(self, failure: Failure) -> None:
         self._end_attempt(failure.at, failure.ending)
@@ -214,6 +215,8 @@ class ExecutionState(Aggregate):
             self.left_out, self.passed_over = {}, None
             if grant.kind is AttemptKind.MANUAL:
                 self.unretryable = ()
+            else:
+                self.begun = self.pending
             for failure in self.unretryable:
                 self._pass_over(failure)
         self.attempts.append(Attempt(event.attempt, event.kind, event.flow_version, recorded.at, recorded.by))
@@ -253,7 +256,7 @@ class ExecutionState(Aggregate):
 
     @folds(e.StepSucceeded)
     def _step_succeeded(self, event: e.StepSucceeded, recorded: e.Recorded) -> None:
-        visit = event.step, event.visit
+        visit, self.begun = (event.step, event.visit), None
         if event.item is not None:
             self.progress.loops[visit].add(recorded.payload)
             self.progress.close_loop_if_done(visit)
@@ -266,7 +269,7 @@ class ExecutionState(Aggregate):
 
     @folds(e.StepFailed)
     def _step_failed(self, event: e.StepFailed, recorded: e.Recorded) -> None:
-        failure = Failure.of(event, recorded.at, recorded.payload)
+        failure, self.begun = Failure.of(event, recorded.at, recorded.payload), None
         if not event.passed_over:
             self._fail(failure)
             return
@@ -291,7 +294,7 @@ class ExecutionState(Aggregate):
 
     @folds(e.DelayStarted)
     def _delay_started(self, event: e.DelayStarted, recorded: e.Recorded) -> None:
-        self.delay, self.claim = (event.step, event.visit), 0
+        self.delay, self.claim, self.begun = (event.step, event.visit), 0, None
         self._become(Status.WAITING, recorded.at, Pending(None, event.until, step=event.step))
 
     @folds(e.LateReportNoted)
@@ -316,7 +319,8 @@ class ExecutionState(Aggregate):
         if self.mid_attempt:  # In a delay, or handed back.
             assert self.pending is not None and self.pending.step is not None
             self._end_attempt(recorded.at, Ending.CANCELLED)
-            self.failure = Failure(Ending.CANCELLED, self.pending.step, recorded.at)
+            if event.reason is not Reason.DEADLINE_PASSED:  # That leaves the failure which it was to rerun.
+                self.failure = Failure(Ending.CANCELLED, self.pending.step, recorded.at)
         if event.reason is Reason.FLOW_SWITCHED_OFF:
             self.spent.spend_slot(self.failure)
         self.switched_flow_off |= bool(event.switches_off)

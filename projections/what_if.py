@@ -82,7 +82,7 @@ class _OtherPolicy:
         execution = ExecutionState(history[0].originator_id.removeprefix(ExecutionState.prefix))
         for recorded in history:
             event = recorded.event
-            if _is_verdict(event) or type(event) is e.AttemptStarted:
+            if _is_verdict(event) or isinstance(event, e.Claim):
                 flow = self._under_it(self._past.flow(self._name).before(recorded.position))
                 handler = self._past.handler_before(flow, recorded.position)
                 # By the logic of its day, so that a difference is the policy's doing.

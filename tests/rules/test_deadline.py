@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from rerun_ledger import ErrorRule, InvalidArgument, Policy, StepError, presets
+from rerun_ledger import ErrorRule, Flow, InvalidArgument, Policy, StepError, presets
 from rerun_ledger.domain.policy_words import slots
 from rerun_ledger.projections.outlook import Outlook
 from support.flows import START, Script, launch
@@ -41,6 +41,41 @@ def test_what_is_overdue_begins_only_until_the_deadline(end, down, begins):
     assert run.begin() is begins
     if not begins:
         assert run.standing == TOO_LATE and "is called off" in run.said and "has passed" in run.said
+
+
+@pytest.mark.parametrize(("down", "resumes"), [("20h", True), ("3d", False)])
+@pytest.mark.parametrize("end", [Run.fail, Run.lose, lambda run: run.fail(429)], ids=["rerun", "recovery", "retry"])
+def test_a_rerun_that_is_handed_back_resumes_only_until_the_deadline(end, down, resumes):
+    run = end(Run(DEFAULT, RULED))
+    failure = run.order.failure
+    assert run.begin()
+    assert run.hand_back().wait(down).begin() is resumes
+    if not resumes:
+        assert run.standing == TOO_LATE and "is called off" in run.said and run.order.failure == failure
+        assert run.rerun_by_hand().hand_back().wait(down).begin()
+
+
+def test_a_rerun_that_got_past_its_step_resumes_at_any_time():
+    run = Run(DEFAULT, "charge", "ship").fail()
+    assert run.begin()
+    assert run.succeed().hand_back().wait("3d").begin()
+
+
+def test_the_error_handler_takes_over_a_rerun_that_was_handed_back_until_too_late(ledger, clock):
+    flow, engine = Flow("orders", DEFAULT.replace(on_error_flow="alerts")), ledger.engine("go", step_types=["http"])
+    flow.use("http", name="charge")
+    ledger.save_flow(flow, 0)
+    ledger.register(Script(steps=["alert"], name="alerts").flow)
+    ledger.start("orders", id="order-1")
+    engine.report(engine.claim()[0].token, error=busy())
+    clock.advance("1m")
+    engine.hand_back(engine.claim()[0].token)
+    clock.advance("2d")
+    assert engine.claim() == []
+    assert standing(ledger) == ("handed_over", "deadline_passed")
+    assert ledger.get(ledger.get("order-1").handed_over_to).input["error"]["status"] == 503
+    assert ledger.what_if("orders", flow.policy).differences == []
+    assert ledger.verify().ok
 
 
 def test_retry_after_that_points_past_the_deadline_fails_at_once():

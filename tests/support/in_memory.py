@@ -85,6 +85,10 @@ class Run(Work):
         attempts.lose(self, self.order, self.orders)
         return self
 
+    def hand_back(self):
+        attempts.hand_back(self, self.order, self.orders, self.order.claim)
+        return self
+
     def rerun_by_hand(self):
         requests.rerun(self, self.order)
         self.begin()

@@ -104,6 +104,7 @@ class Book:
     version: int = 0
     line: object = None
     mid_attempt: bool = False
+    begun: Upcoming | None = None  # What the attempt was granted as, unless by hand, until one of its steps ends.
     mishap: Mishap | None = None
     purged: bool = False
     switched_flow_off: bool = False

@@ -164,6 +164,7 @@ class Referee:
             book.attempts.append(event.kind)
             book.version, book.line, by_hand = event.flow_version, line_for(book), event.kind is AttemptKind.MANUAL
             book.passed_over = [each for each in book.passed_over if not (each.retryable or by_hand)]
+            book.begun = None if by_hand or event.kind is AttemptKind.INITIAL else upcoming
             book.left_out = {(each.step, each.visit) for each in book.passed_over}
         elif book.delay:
             book.done[book.delay] = Done(book.spec(book.delay[0]))
@@ -188,6 +189,8 @@ class Referee:
         match event:
             case e.StepEvent():
                 self._paths[book.id].see_step(event, at)
+                if not isinstance(event, e.StepSkipped | e.LoopStarted):
+                    book.begun = None
             case e.AttemptStopped():
                 self._paths[book.id].see_stop(event, at)
             case e.AttemptLost():
@@ -240,7 +243,8 @@ class Referee:
 
     def _see_end(self, book: Book, event: e.RerunNotScheduled, at: datetime) -> None:
         if book.mid_attempt and book.upcoming:
-            book.fail(Mishap(Ending.CANCELLED, book.upcoming.step, at))
+            unmet = book.mishap if event.reason is Reason.DEADLINE_PASSED else None
+            book.fail(unmet or Mishap(Ending.CANCELLED, book.upcoming.step, at))
         if event.reason is Reason.FLOW_SWITCHED_OFF and book.mishap:
             book.entries.append(Entry("slot", book.mishap))
         if event.switches_off:

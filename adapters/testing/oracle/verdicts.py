@@ -57,8 +57,10 @@ def owed(book: Book, flows: Mapping[str, FlowBook], now: datetime, draw: float =
         return _no(book.closing, _CLOSES_AS[book.closing])
     if book.undecided:
         return _after_failure(book, flows, draw)
-    if upcoming is None or upcoming.kind is None:
+    if upcoming is None:
         return None
+    if upcoming.kind is None:
+        return _too_late_to_resume(book, flows, now)
     if upcoming.kind in (AttemptKind.INITIAL, AttemptKind.MANUAL):
         return _no(Reason.FLOW_DELETED) if book.flow.deleted else None
     assert book.mishap is not None
@@ -66,8 +68,20 @@ def owed(book: Book, flows: Mapping[str, FlowBook], now: datetime, draw: float =
     if verdict := _objection(book, mishap, allowance) or _dropped_slot(book, mishap, upcoming.due_at, now):
         return verdict
     if is_past(max(now, upcoming.due_at), _deadline(book, mishap, allowance)):
-        return _with_last_resorts(_no(Reason.DEADLINE_PASSED), book, mishap, flows)
+        verdict = _no(Reason.DEADLINE_PASSED)
+        return _with_last_resorts(verdict, book, flows) if _is_the_policys(book, mishap) else verdict
     return None
+
+
+def _too_late_to_resume(book: Book, flows: Mapping[str, FlowBook], now: datetime) -> Verdict | None:
+    """For a rerun that was handed back before any of its steps ended."""
+    mishap, verdict = book.mishap, _no(Reason.DEADLINE_PASSED)
+    if book.begun is None or mishap is None:
+        return None
+    if book.begun.rule or _is_recovery(book.flow.policy, mishap):
+        return verdict if is_past(now, own_deadline(book, mishap)) else None
+    deadline = deadline_from(book, _Allowance(book, mishap, renewed=False).since)
+    return _with_last_resorts(verdict, book, flows) if is_past(now, deadline) else None
 
 
 def wait_before(policy: Policy, rerun: int) -> timedelta:
@@ -159,7 +173,8 @@ def _after_failure(book: Book, flows: Mapping[str, FlowBook], draw: float) -> Ve
         deadline = verdict.facts["deadline"] = _deadline(book, mishap, allowance)
         if is_past(verdict.facts["due_at"], deadline):
             verdict = _no(Reason.DEADLINE_PASSED)
-    return _with_last_resorts(verdict, book, mishap, flows)
+    gave_up = verdict.reason in _POLICY_GAVE_UP and _is_the_policys(book, mishap)
+    return _with_last_resorts(verdict, book, flows) if gave_up else verdict
 
 
 def _next_rerun(book: Book, mishap: Mishap, allowance: _Allowance, renewed: bool, draw: float) -> Verdict:
@@ -187,11 +202,9 @@ def _next_rerun(book: Book, mishap: Mishap, allowance: _Allowance, renewed: bool
     )
 
 
-def _with_last_resorts(verdict: Verdict, book: Book, mishap: Mishap, flows: Mapping[str, FlowBook]) -> Verdict:
+def _with_last_resorts(verdict: Verdict, book: Book, flows: Mapping[str, FlowBook]) -> Verdict:
     """Where the policy has given up: switching the flow off, and handing the failure over."""
     flow, policy, reason, facts = book.flow, book.flow.policy, verdict.reason, verdict.facts
-    if reason not in _POLICY_GAVE_UP or not _is_the_policys(book, mishap):
-        return verdict
     if reason is Reason.BUDGET_EXHAUSTED and policy.switch_off_when_exhausted:
         facts["switches_off"] = (flow.off_since is None and not book.switched_flow_off) or None
     if (name := policy.on_error_flow) is not None:
