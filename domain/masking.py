@@ -11,14 +11,24 @@ MASK = "***"
 _SEARCHED = 100_000  # Characters. A search holds the interpreter's lock, so a huge text is not read to its end.
 _LONGEST_WORD = 4096
 
-_URL = re.compile(r'(?<=://)(?:(?!://)[^\s"<>])++')
+_URL = re.compile(r'(?:(?<=://)|(?<=:\\/\\/))(?:(?!:\\?/\\?/)[^\s"<>])++')  # JSON may escape its slashes.
 _HOST = re.compile(r"(?:[^:/?#@]*+|\[[^\]/@]*+\])(?::\d++)?(?:[/?#]|$)")
+
+# These have no name beside them: `user:password@host` with no scheme or inside another URL, curl's `-u user:password`,
+# and a header's value as clients quote it when it is malformed, as a key is that was read with its newline.
+_UNNAMED = re.compile(
+    r"""(?<![^\s'"])(?P<lead>(?:[\w.-]*+[=(])*+)(?!mailto:|sips?:)[\w.-]++:(?!//)[^\s'"@/]++(?=@(?!sha256:)[\w\[])
+    | (?<=%3A%2F%2F)(?:(?!%2F|%40)[\w.%~-])++(?=%40)
+    | (?P<option>(?<![\w-])(?:-u|--user)(?:[ ]|',[ ]'))[^\s':]++:[^\s']++
+    | (?P<header>header[ ]value:?[ ]b?["'])(?:[^\n'"]|['"](?=\S))*+""",
+    re.VERBOSE,
+)
 
 # A name, then what ties it to a value: `name=`, `name: `, `'name': `, `('name', 'value')` or `--name value`.
 _NAMED = re.compile(
     r"""(?: (?<![\w.-])(?!(?<=%)[0-9A-F]{2}) | (?<=%[0-9A-F]{2}) )
     (?P<name>(?:api[ ]|(?P<option>--))?+[\w.-]++)
-    (?P<quote>\\*+["'])?\]?
+    (?P<quote>\\*+["'])?(?:\[?\])?
     (?P<tie>[ \t]*+(?:=>|=(?!=)|:(?!//))[ \t]*+ | %3D | (?(quote),[ ]?(?=b?["'])|(?(option)[ ]|(?!))))""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -27,7 +37,7 @@ _SECRET_NAME = re.compile(
     r"|(?:api|app|access|account|auth|client|functions|license|master|private|secret|signing|subscription)_?key(?:_?id)?"
     r"|(?:^|_)(?:auth|pass)|^x_\w*_key)$"
 )
-_SECRET_PARAMETER = re.compile(r"(?<!idempotency_)key$|^(?:appid|code|hmac|pw|session|sid|sig|sign|ticket)$")
+_SECRET_PARAMETER = re.compile(r"(?<!idempotency_)key$|^(?:appid|code|hmac|otp|pw|session|sid|sig|sign|ticket)$")
 _WHOLE_LINE_HEADER = re.compile(r"(?:authorization|cookie)$")
 _ALSO_PLAIN_WORDS = ("auth", "credential", "credentials", "jwt", "pass", "signature", "token")
 
@@ -51,8 +61,10 @@ _SHAPES = re.compile(
       | A[KS]IA[A-Z0-9]{16}
       | (?:eyJ|SG\.)[\w-]{8,}+(?:\.[\w-]++)++
       | (?P<path>hooks\.slack\.com/\w++/|discord(?:app)?\.com/api/webhooks/)[\w/-]++
+      | (?P<provided>[Kk]ey[ ]provided:[ ])\S++
       | (?P<bot>bot)\d++(?::|%3A)[\w-]{20,}+
     )
+    | (?P<tag><(?:\w++:)?(?i:password|secret|token|api_?key)(?:[ ][^<>]*+)?>)[^<\n]++(?=</)
     | (?P<pem>-----BEGIN[ A-Z]{0,20}PRIVATE[ ]KEY-----)(?s:(?!-----END).)*+""",
     re.VERBOSE,
 )
@@ -61,9 +73,10 @@ _SHAPES = re.compile(
 def masked(text: str) -> str:
     if "@" in text:
         text = _URL.sub(_without_userinfo, text)
+    text = _UNNAMED.sub(_hidden, text)
     if "=" in text or ":" in text or "," in text or "%" in text or "--" in text:
         text = _without_named_values(text)
-    return _SHAPES.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + MASK, text)
+    return _SHAPES.sub(_hidden, text)
 
 
 def excerpt(text: str, length: int) -> str:
@@ -75,6 +88,11 @@ def excerpt(text: str, length: int) -> str:
     if len(safe) > length or len(text) > _SEARCHED:
         safe = f"{safe[:length]}… (cut from {len(text):,} characters)"
     return safe if safe.isascii() else safe.encode(errors="backslashreplace").decode()
+
+
+def _hidden(found: re.Match[str]) -> str:
+    """The pattern's named group, if it has one, is what leads up to the credential."""
+    return (found[found.lastgroup] if found.lastgroup else "") + MASK
 
 
 def _without_userinfo(found: re.Match[str]) -> str:

@@ -132,7 +132,7 @@ def _by_status(error: BaseException) -> Verdict | None:
     status = _first_number(error, *_STATUSES)
     if status is None and response is not None:
         status = _first_number(response, *_STATUSES, "status", "code")
-    status = status or _plainly_named_status(error)
+    status = status or _plainly_named_status(error) or _status_of_last_retry(error)
     if not _is_failure(status):
         return None
     headers = (_read(error, "headers"), _read(error, "response_headers"), _read(response, "headers"), response)
@@ -146,11 +146,17 @@ def _plainly_named_status(error: BaseException) -> int | None:
     """`status` and `code` may as well be an order's, a process's or a mail server's, so more must point to HTTP."""
     status, name = _first_number(error, "status"), _API_NAME
     if status is None:
-        status, name = _first_number(error, "code"), _HTTP_NAME
+        status, name = _first_number(error, "code", "errcode"), _HTTP_NAME
     if status is None:
         return None
     is_http = any(name.search(each.__name__) for each in (type(status), *type(error).__mro__))
     return status if is_http or any(_read(error, each) is not None for each in _SIGNS_OF_HTTP) else None
+
+
+def _status_of_last_retry(error: BaseException) -> int | None:
+    """When a `Retry(status_forcelist=…)` runs out, urllib3 gives the status only in words."""
+    found = _package(type(error)) == "urllib3" and re.fullmatch(r"too many (\d{3}) error responses", str(error))
+    return int(found[1]) if found else None
 
 
 def _by_aws_reply(reply: Mapping[str, Any], metadata: Mapping[str, Any]) -> Verdict | None:
@@ -186,9 +192,11 @@ def _is_failure(status: object) -> TypeGuard[int]:
 
 def _retry_after_in(headers: Any) -> str | None:
     try:
-        return next((str(value) for name, value in headers.items() if name.lower() == "retry-after"), None)
+        named = {name.lower(): str(value) for name, value in headers.items()}
     except (AttributeError, TypeError):
         return None
+    milliseconds = named.get("retry-after-ms")  # OpenAI's and Azure's.
+    return named.get("retry-after") or (f"{milliseconds}ms" if milliseconds else None)
 
 
 def _first_number(holder: object, *names: str) -> int | None:

@@ -11,6 +11,7 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+import xmlrpc.client
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -213,6 +214,24 @@ def test_a_status_is_read_from_a_cause(sqlite_ledger, server, get):
 
     execution = failure_of(sqlite_ledger, step)
     assert (execution.status, execution.failure.status, execution.failure.type) == ("failed", 402, "RuntimeError")
+
+
+def with_retrying_requests(url):
+    with requests.Session() as session:
+        retry = urllib3.Retry(0, status_forcelist=[503], respect_retry_after_header=False)
+        session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retry))
+        session.get(url)
+
+
+@pytest.mark.parametrize("get", [with_retrying_requests, lambda url: xmlrpc.client.ServerProxy(url).ping()])
+def test_a_status_is_read_where_there_is_no_response(sqlite_ledger, server, get):
+    failure = failure_of(sqlite_ledger, lambda ctx: get(f"{server}/503")).failure
+    assert (failure.kind, failure.status) == ("http", 503)
+
+
+def test_a_wait_in_milliseconds_is_read(sqlite_ledger):
+    error = made_up("RateLimitError", status_code=429, headers={"Retry-After-Ms": "120000"})
+    assert failure_of(sqlite_ledger, raising(error)).next_rerun_at == minutes(2)
 
 
 def test_an_error_that_was_dealt_with_is_no_cause(sqlite_ledger, server):

@@ -45,6 +45,13 @@ SECRET = "hunter2Zq8LmN4pXv7Rt"
         "sent Bearer § to it",
         "sent Basic § to it",
         "https://hooks.slack.com/services/§",
+        "/f?token[]=§&otp=§",
+        '{"db":"https:\\/\\/§@h\\/"}',
+        "/in?next=https%3A%2F%2F§%40h%2F",
+        "Illegal header value b'§'",
+        "or return character(s) in header value: '§' was sent",
+        '<wsse:Password Type="text">§</wsse:Password>',
+        "Incorrect API key provided: § See the docs.",
     ],
 )
 def test_a_credential_is_known_by_its_place(text):
@@ -58,6 +65,12 @@ def test_a_credential_is_known_by_its_place(text):
         ("amqp://app:p@ss/w#rd@broker/vhost", "amqp://***@broker/vhost"),
         ("amqp://app:pa/ss'w?rd@broker/vhost", "amqp://***@broker/vhost"),
         ("amqp://app:p@ss@broker", "amqp://***@broker"),
+        ("<ProtocolError for app:pw@erp:8069/rpc: 403>", "<ProtocolError for ***@erp:8069/rpc: 403>"),
+        ("No connection adapters were found for 'app:pw@h/x'", "No connection adapters were found for '***@h/x'"),
+        ("Command '['curl', '-u', 'app:pw', '-s']'", "Command '['curl', '-u', '***', '-s']'"),
+        ("dsn=app:pw@tcp(db:3306)/shop", "dsn=***@tcp(db:3306)/shop"),
+        ("curl --user app:pw -s", "curl --user *** -s"),
+        ("Invalid header value b'key\\n'", "Invalid header value b'***'"),
         ("Cookie: a=1; b=2\nHost: h", "Cookie: ***\nHost: h"),
         ('Authorization: Digest username="a", response="b"', "Authorization: ***"),
         ("password='two \\' words' host=db", "password='***' host=db"),
@@ -86,6 +99,8 @@ def test_a_well_known_key_is_known_by_its_shape(prefix):
         "http://[::1]:80/@ann",
         '{"url":"https://example.com","to":"ann@example.com"}',
         "Invalid token: expired",
+        "mailto:ann@example.com git@example.com:shop/app.git app:1.2@sha256:ab12 python -u app.py",
+        "usage: login <password> <host>",
         "KeyError: 'password'",
         "missing ['password', 'email']",
         "max_tokens=5, key=total, code=E17, idempotency_key=abc123, token=None",
@@ -111,6 +126,7 @@ def test_no_cut_leaves_part_of_a_password(padding):
         *("a", "://", "://a:", "@", "://@", "a=", "token=", "token=)", "token:", "token: None", "token='", "token=("),
         *("token=('", 'token="",', "\\", "token=\\", " ", "token ", "eyJ", "eyJaaaaaaaa-", "Basic ", "Bearer ", "%3F"),
         *("-----BEGIN ", "cookie:", "password=a(", "password=a.", "bot1", "x_", "sk-", "--", "--token ", "&", "%41"),
+        *("a:", "=a:", " a:b", "(a:(", "%3A%2F%2F", "-u a", "header value '", "<token ", "<token>", ":\\/\\/"),
     ],
 )
 def test_hostile_text_is_read_in_one_pass(piece):
