@@ -18,6 +18,11 @@ def test_the_demo_shows_a_rerun_that_succeeds_one_refused_and_one_called_off(cli
     assert all(each.text in out for _, decisions in told.values() for each in decisions)
 
 
+def test_the_demo_logs_none_of_its_staged_failures(cli, caplog):
+    cli("demo")
+    assert not caplog.records
+
+
 def test_the_demo_runs_twice_and_the_commands_that_it_suggests_work(cli):
     cli("demo")
     suggested = cli("demo").out.partition("Try:")[2].strip().splitlines()

@@ -1,5 +1,6 @@
 """Runs the demo on a file of its own, and reads back what the ledger recorded."""
 
+import logging
 import os
 import shlex
 import shutil
@@ -24,7 +25,13 @@ _TOLD = {"RerunScheduled", "RerunNotScheduled", "ManualRerunRefused", "FlowEdite
 
 def run_and_tell() -> None:
     path = _empty_place()
-    play(url := f"sqlite:///{path}")
+    log = logging.getLogger("rerun_ledger")
+    level = log.level
+    log.setLevel(logging.ERROR)  # The failures are staged, and each would be a warning.
+    try:
+        play(url := f"sqlite:///{path}")
+    finally:
+        log.setLevel(level)
     with Ledger(url, read_only=True) as ledger:
         if shared.json:
             executions = [vars(each) | {"decisions": ledger.why(each.id)} for each in ledger.list(oldest_first=True)]
