@@ -101,7 +101,7 @@ FAULTS = {
     "a spent budget leaves the flow on": (
         MAKE, "settling:settle", "if decision.switches_off", "if False", "called for FlowSwitchedOff"),
     "a fourth rerun at once": (
-        MAKE, "admission:find_hold", "reruns >= limits.reruns", "reruns > limits.reruns", "(parallel_limit)"),
+        MAKE, "admission:limit_hold", "reruns >= limits.reruns", "reruns > limits.reruns", "(parallel_limit)"),
     "steps share one count": (
         FLOWIZE, "budget:Budget._count", 'self._policy.count_per == "step"', "False", "call for RerunScheduled"),
     "the error handler is never started": (
