@@ -27,6 +27,8 @@ class ReportOutcome:
 
     def __call__(self, batch: Batch) -> Assignment | None:
         execution = batch.execution(self.execution_id)
+        if execution.claim == self.claim and execution.attempts[-1].worker != batch.by:
+            return None  # A failover lost this claim, and another worker's has been given its number.
         flow = batch.flow(execution.flow)
         if self.outcome is not None:
             report = Report(self.claim, self.step, self.visit, self.item, self.outcome)

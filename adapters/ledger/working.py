@@ -79,9 +79,14 @@ class Working(Reading):
         moved, pause, task = threading.Event(), 0.01, calling_task()
         with self._watching(id, moved), ExitStack() as stack:
             for looks in count():
+                is_own_commit = moved.is_set()
                 moved.clear()
                 execution = self.get(id)
                 if execution.status not in LIVE:
+                    if not is_own_commit:  # Another process's shows before it is synced.
+                        self._store.application.recorder.durable_head()
+                        if self.get(id) != execution:
+                            continue
                     break
                 if (left := give_up_at - time.monotonic()) <= 0 or (task and task.abandoned):
                     after = f"after {timeout} s" if left <= 0 else "and the step that waits for it was given up on"

@@ -97,6 +97,7 @@ READS = {
     "export": lambda ledger: ledger.export(io.BytesIO()),
     "follow": lambda ledger: ledger.follow().poll(),
     "alerts": lambda ledger: ledger.alerts(0).poll(),
+    "wait": lambda ledger: ledger.wait("order-1"),
 }
 
 
@@ -149,3 +150,35 @@ def test_a_worker_carries_on_after_a_lagging_replica_is_promoted(lagging):
             assert [ledger.wait(id, 60).status for id in ("kept", "later")] == ["succeeded"] * 2
         assert {each.id for each in ledger.list()} == {"kept", "later"}
         assert ledger.verify().ok
+
+
+def test_an_anchor_is_not_of_a_commit_that_was_lost_while_it_was_taken(lagging, monkeypatch):
+    primary, standby = lagging
+    with Ledger(primary.url, lease="1h") as ledger:
+        ledger.register(Script().flow)
+        standby.hold_back()
+        ledger.start("orders")
+        database = ledger._store.database
+
+        def fail_over_first():
+            monkeypatch.undo()
+            standby.promote(take_over=True)
+            database.engine.dispose()
+            database.wait_until_durable()
+
+        monkeypatch.setattr(database, "wait_until_durable", fail_over_first)
+        assert ledger.verify(ledger.head()).ok
+
+
+def test_a_claim_that_a_failover_lost_does_not_pass_for_the_one_that_replaced_it(lagging):
+    primary, standby = lagging
+    with Ledger(primary.url) as ledger:
+        ledger.register(Script().flow)
+        ledger.start("orders", id="order-1")
+        standby.hold_back()
+        engine = ledger.engine("go", flows=["orders"])
+        [lost] = engine.claim()
+        standby.promote(take_over=True)
+        [job] = engine.claim()
+        assert engine.report(lost.token) is None
+        assert engine.report(job.token).step == "charge"
