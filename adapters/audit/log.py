@@ -149,8 +149,6 @@ class Log:
             for position, stream, version, name, state, has_payload in rows
         ]
 
-    unseal = decode
-
     def _flow_of(self, position: int, state: bytes) -> Any:
         return self.mapper.field_of(position, "ExecutionStarted", state, "flow")
 

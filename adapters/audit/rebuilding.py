@@ -107,7 +107,7 @@ class Rebuild:
         """Each execution as it is now. It is counted as it was at `head`."""
         for rows in piece.streams:
             if ExecutionState.id_in(rows[0][1]) is not None:
-                history = self._log.unseal(rows)
+                history = self._log.decode(rows)
                 then = history if history[-1].position <= head else [each for each in history if each.position <= head]
                 execution = folded(then)
                 self._counts.add(execution)

@@ -20,7 +20,7 @@ from ...scheduler.loading import Loaded
 from ...scheduler.store import Histories
 from .database import Database, Rows, packed
 from .long_histories import Cost, LongHistories
-from .mapper import LedgerMapper
+from .mapper import LedgerMapper, LogRow
 
 MOST_EVENTS, MOST_BYTES = 10_000, 16 * 1024 * 1024
 """Of one bounded read, unless a single stream has more. Higher keeps a worker from its other duties for longer."""
@@ -102,10 +102,10 @@ class HistoryReader:
         found = Histories(
             {stream: [] for stream in streams}, {}, Head(newest[_POSITION], newest[_HASH]) if newest else None
         )
-        unseal = self._mapper.unseal
+        to_domain_event = self._mapper.to_domain_event
         for stream, own in groupby(rows, itemgetter(_STREAM)):
             try:
-                found.events[stream] = [unseal(*row[:_HASH]) for row in own]
+                found.events[stream] = [to_domain_event(LogRow(*row[:_HASH])) for row in own]
             except DamagedLog as error:
                 found.unreadable[stream] = error
                 del found.events[stream]

@@ -116,11 +116,6 @@ class LedgerMapper(Mapper[str]):
             payload = payload[SALT_BYTES:]
         return _recorded((row.originator_id, row.originator_version, row.id, at, by, event, payload))
 
-    seal = to_stored_events
-
-    def unseal(self, *columns: Any) -> Any:
-        return self.to_domain_event(LogRow(*columns))
-
     def field_of(self, position: int, name: str, state: bytes, field: str) -> Any:
         """One that the event must have, as JSON. It is upcast but not validated, for passes over the whole log."""
         try:

@@ -59,7 +59,7 @@ class SqlStore:
     # The log
 
     def commit(self, changes: Changes) -> Head:
-        events = self.application.mapper.seal(changes.records)
+        events = self.application.mapper.to_stored_events(changes.records)
         head = self.application.recorder.insert_events(events, changes=changes).head
         if changes.erasures:
             try:
