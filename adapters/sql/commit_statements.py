@@ -90,7 +90,7 @@ CHECKS = (
         "versions",
         {"stream": str, "version": int},
         f"SELECT CASE WHEN {_HAS_MOVED} THEN stream ELSE '{PRIORITY}' END FROM given WHERE {_HAS_MOVED} "
-        f"OR stream IN (SELECT value FROM {{memos}} WHERE name > '{PRIORITY}' AND name < '{PRIORITY[:-1]};')",
+        f"OR stream IN (SELECT content FROM {{memos}} WHERE name > '{PRIORITY}' AND name < '{PRIORITY[:-1]};')",
     ),
     Statement(
         "versions_with_priority", {"stream": str, "version": int}, f"SELECT stream FROM given WHERE {_HAS_MOVED}"
@@ -116,7 +116,7 @@ CHECKS = (
         "memos_read",
         {"name": str, "value": str},
         f"SELECT '{REBUILD}' FROM given "
-        "WHERE coalesce((SELECT value FROM {memos} WHERE name = given.name), '') <> given.value",
+        "WHERE coalesce((SELECT content FROM {memos} WHERE name = given.name), '') <> given.value",
     ),
 )
 """Each selects what has changed."""
@@ -216,7 +216,7 @@ WRITES = (
     _delete("workers_removed", "workers", "id", str),
     _delete("workers_removed", "holdings", "worker", str),
     _delete("inbox_removed", "inbox", "id", str),
-    _upsert("memos", "memos", {"name": str, "position": int, "value": str}, "name", "position", "value"),
+    _upsert("memos", "memos", {"name": str, "position": int, "content": str}, "name", "position", "content"),
     _delete("memos_removed", "memos", "name", str),
 )
 """In the order in which they run."""

@@ -8,8 +8,11 @@ import sqlalchemy as sa
 FORMAT = 2
 """The stored format that this release writes. It reads every earlier one, and migrates it before writing."""
 
-FORMAT_1_NAMES = {"limit_key": "line", "wake_at": "look_at", "heartbeats": "beats"}
-"""Columns that format 2 renamed. Every write of format 1 names one, so a process of that release can make none."""
+FORMAT_1_NAMES = {"limit_key": "line", "wake_at": "look_at", "heartbeats": "beats", "content": "value"}
+"""Columns that format 2 renamed.
+
+Every commit of format 1 names one, and so does its rebuild of the projections, so that release can make neither.
+"""
 
 PREFIX = "rerun_"
 
@@ -113,7 +116,7 @@ class Tables:
             clustered=True,
         )
         self.memos = self._table(
-            "memos", _key("name", _Text), *_required(position=_Number, value=_Text), clustered=True
+            "memos", _key("name", _Text), *_required(position=_Number, content=_Text), clustered=True
         )
         self.workers = self._table(
             "workers",

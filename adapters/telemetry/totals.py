@@ -66,7 +66,7 @@ class Totals:
     def _recall(self, database: Database) -> int:
         """Takes the memo if it is ahead, and returns its position."""
         c = database.tables.memos.c
-        rows = database.rows(sa.select(c.position, c.value).where(c.name == _MEMO))
+        rows = database.rows(sa.select(c.position, c.content).where(c.name == _MEMO))
         position: int = rows[0][0] if rows else 0
         if position > self._position:
             self._counts = Counter({(name, label): count for name, label, count in orjson.loads(rows[0][1])})

@@ -66,7 +66,7 @@ def test_an_old_engine_and_operator_change_no_execution_and_no_table(url, old):
         anchor = ledger.head()
         for call in (
             *("engine.report(token, error=StepError('busy'))", "engine.report(token, 1)", "engine.claim()"),
-            *("engine.hand_back(token)", "engine.heartbeat([token])", "ledger.drain()"),
+            *("engine.hand_back(token)", "engine.heartbeat([token])", "ledger.rebuild()", "ledger.drain()"),
             *("ledger.start('orders')", "ledger.cancel('queued')", "ledger.purge('done')"),
         ):
             assert old(call).get("error", "").startswith("StoreUnavailable"), call

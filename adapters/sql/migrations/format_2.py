@@ -9,6 +9,7 @@ _RENAMED = (
     ("rerun_lanes", "line", "limit_key"),
     ("rerun_lanes", "look_at", "wake_at"),
     ("rerun_workers", "beats", "heartbeats"),
+    ("rerun_memos", "value", "content"),
 )
 
 
