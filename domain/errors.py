@@ -69,6 +69,10 @@ class StoreUnavailable(LedgerError):
     """The database could not be read or written. Nothing was half-written."""
 
 
+class RowRefused(LedgerError):
+    """The database refused a row of a commit, and would again. Nothing of that commit was written."""
+
+
 class ConnectionLost(StoreUnavailable):
     """The database went away; trying again may work."""
 

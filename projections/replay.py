@@ -96,7 +96,8 @@ class Replay:
         return flow
 
     def _started(self, execution: ExecutionState, event: e.ExecutionStarted, recorded: e.Recorded) -> None:
-        self._flow(event, recorded.position)
+        # Version 0 names none: the flow could not be read when a host's start was moved into the log.
+        self._flow(event if event.flow_version else e.Event(), recorded.position)
 
     def _decided(self, execution: ExecutionState, event: e.Decision, recorded: e.Recorded) -> None:
         self.decisions += 1

@@ -5,8 +5,10 @@ from collections.abc import Collection
 from functools import partial
 
 from ..domain.errors import Conflict, NotAllowed
+from ..domain.events import ExecutionStarted
 from ..domain.execution import ExecutionState
 from ..domain.names import MAX_NAME_LENGTH
+from ..domain.own_ids import free_id
 from ..domain.requests import fresh_starts
 from ..domain.settling import settle, started_event
 from ..domain.values import decode
@@ -39,16 +41,19 @@ def absorb_inbox(batch: Batch) -> bool:
         batch.is_divisible = False
         batch.tables.inbox_read.append((row.id, row.at))
         batch.tables.inbox_removed.append(row.id)
-        id, flow = row.id, batch.flow(row.flow)
+        id, flow = row.id, batch.readable_flow(row.flow)
         try:
             if not fresh_starts(row.flow, [(id, row.input)], batch.started_as):
                 continue
         except Conflict:
             suffix = f"~{row.at}"
-            id = id[: MAX_NAME_LENGTH - len(suffix)] + suffix
+            id = free_id(batch, id[: MAX_NAME_LENGTH - len(suffix)] + suffix)
             batch.after_commit(partial(log.error, _TAKEN, row.id, id))
         execution, batch.by = ExecutionState(id), row.by
         labels = decode(row.labels.encode()) if row.labels else None
+        if flow is None:  # Left in the inbox, it would hold up the starts of other flows.
+            batch.record(execution, ExecutionStarted(flow=row.flow, flow_version=0, labels=labels), row.input)
+            continue
         batch.record(execution, started_event(flow, labels), row.input)
         settle(batch, execution, flow)
     batch.by = actor

@@ -135,8 +135,8 @@ class Presence:
         registered = list(self._codebook.flows.items())
         batch.preload_flows(name for name, _ in registered)
         for name, mine in registered:
-            flow = batch.flow(name)
-            if mine.origin != flow.current.origin and flow.defined_in_code:
+            flow = batch.readable_flow(name)
+            if flow and mine.origin != flow.current.origin and flow.defined_in_code:
                 self._offer(batch, name, mine.definition, mine.settings)
 
     def _offer(self, batch: Batch, name: str, definition: Definition, settings: bytes) -> int:

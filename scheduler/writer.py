@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
-from ..domain.errors import ConnectionLost, InvalidArgument, NotAllowed, StoreUnavailable
+from ..domain.errors import ConnectionLost, InvalidArgument, NotAllowed, RowRefused, StoreUnavailable
 from ..domain.execution import ExecutionState
 from .batch import Batch
 from .changes import HISTORY, PRIORITY, Changes, Head, StaleRead
@@ -152,7 +152,9 @@ class Writer:
                 self._memory.clear()
                 if not isinstance(error, Exception):
                     raise
-                if not (isinstance(error, ConnectionLost) and patience.after_disconnect()):
+                if isinstance(error, RowRefused) and len(jobs) > 1:  # Fewer, until the one that it is for is alone.
+                    jobs = jobs[: len(jobs) // 2]
+                elif not (isinstance(error, ConnectionLost) and patience.after_disconnect()):
                     _fail(jobs, error)
             else:
                 batch.committed(head)

@@ -6,9 +6,8 @@ from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from typing import Unpack
 
-from ...domain import requests
-from ...domain.errors import InvalidArgument, NotAllowed
-from ...domain.events import FlowPurged
+from ...domain import flow_requests, requests
+from ...domain.errors import InvalidArgument
 from ...domain.execution import ExecutionState
 from ...domain.flow import FlowState
 from ...domain.names import checked_name
@@ -60,17 +59,12 @@ class Erasing(Bulk, Auditing):
         return through
 
     def _purge_config(self, batch: Batch, flow: FlowState) -> int:
-        through = flow.current.number - (not flow.deleted)
-        if through > flow.purged_through:
-            for id in self._unfinished_attempts(batch, flow, through):
-                if (version := batch.execution(id).attempts[-1].flow_version) <= through:
-                    raise NotAllowed(
-                        f"{id!r} is in the middle of an attempt on version {version}, and needs its config. "
-                        "Let it end, or cancel it, then purge."
-                    )
-            batch.record(flow, FlowPurged(flow_version=through))
-            batch.erase(flow, flow.version if flow.deleted else flow.defined_in)
-        return through
+        def unfinished(through: int) -> Iterator[ExecutionState]:
+            return map(batch.execution, self._unfinished_attempts(batch, flow, through))
+
+        if before := flow_requests.purge_config(batch, flow, unfinished):
+            batch.erase(flow, before)
+        return flow.purged_through
 
     def _unfinished_attempts(self, batch: Batch, flow: FlowState, through: int) -> Iterator[str]:
         """Those that are running, and one from each lane that resumes attempts on a version up to `through`."""

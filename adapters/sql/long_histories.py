@@ -15,7 +15,7 @@ from ...domain.execution import ExecutionState
 from ...domain.progress import Visit
 from ...scheduler.changes import Head
 from .database import Database
-from .mapper import LedgerMapper
+from .mapper import LedgerMapper, LogRow
 
 _ITEM_FIELD = b',"item":'  # Inside a JSON string its quotes would be escaped.
 _SKIPPED_PER_EVENT = 16  # So many rows that the database passes over count as one event that is read.
@@ -29,7 +29,7 @@ class Cost:
 
 class LongHistories:
     def __init__(self, database: Database, mapper: LedgerMapper) -> None:
-        self._database, self._unseal, events = database, mapper.unseal, database.tables.events
+        self._database, self._mapper, events = database, mapper, database.tables.events
         c = events.c
         later = (c.stream == sa.bindparam("stream")) & (c.version > sa.bindparam("after"))
         columns = c.position, c.stream, c.version, c.name, c.state, c.payload
@@ -57,7 +57,7 @@ class LongHistories:
         rows = self._database.rows(self._without_items, {"stream": execution.stream, "after": execution.version})
         total_before = 0
         for *stored, _, size, total in rows:
-            recorded = self._unseal(*stored)
+            recorded = self._mapper.to_domain_event(LogRow(*stored))
             if skipped := recorded.originator_version - execution.version - 1:
                 self._pass_over(execution, recorded, skipped, total - size - total_before, cost)
             self._apply(execution, recorded, cost)
@@ -100,4 +100,4 @@ class LongHistories:
 
     def _read(self, execution: ExecutionState, after: int, until: int) -> list[Recorded]:
         rows = self._database.rows(self._all, {"stream": execution.stream, "after": after, "until": until})
-        return [self._unseal(*row) for row in rows]
+        return [self._mapper.to_domain_event(LogRow(*row)) for row in rows]

@@ -103,7 +103,7 @@ class Postgres(Database):
     def explain(self, error: BaseException, disconnected: bool) -> Exception:
         text = " ".join(str(error).partition("\nDETAIL")[0].partition("\nCONTEXT")[0].split())
         state = getattr(error, "sqlstate", None) or ""
-        if isinstance(error, psycopg.IntegrityError):
+        if isinstance(error, psycopg.IntegrityError | psycopg.DataError | psycopg.errors.ProgramLimitExceeded):
             return DuplicateKey(f"{self.where} refused a row: {text}")
         if isinstance(error, psycopg.errors.LockNotAvailable):
             return _LockBusy(

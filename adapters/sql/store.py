@@ -8,9 +8,10 @@ from datetime import datetime
 from functools import cached_property
 
 import sqlalchemy as sa
+from eventsourcing.persistence import IntegrityError
 
 from ...domain.admission import Running
-from ...domain.errors import StoreUnavailable
+from ...domain.errors import RowRefused, StoreUnavailable
 from ...domain.flow import FlowState
 from ...domain.times import as_utc, to_micros
 from ...projections.due import DueRow
@@ -60,7 +61,10 @@ class SqlStore:
 
     def commit(self, changes: Changes) -> Head:
         events = self.application.mapper.to_stored_events(changes.records)
-        head = self.application.recorder.insert_events(events, changes=changes).head
+        try:
+            head = self.application.recorder.insert_events(events, changes=changes).head
+        except IntegrityError as error:
+            raise RowRefused(str(error)) from error
         if changes.erasures:
             try:
                 self.database.scrub(patience=0)

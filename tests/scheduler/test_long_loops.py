@@ -42,8 +42,8 @@ def rerun(ledger, clock):
 
 @pytest.fixture
 def rows_read(monkeypatch):
-    read, unseal = [], LedgerMapper.unseal
-    monkeypatch.setattr(LedgerMapper, "unseal", lambda self, *row: read.append(row[0]) or unseal(self, *row))
+    read, decode = [], LedgerMapper.to_domain_event
+    monkeypatch.setattr(LedgerMapper, "to_domain_event", lambda self, row: read.append(row.id) or decode(self, row))
     return read
 
 
