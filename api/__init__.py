@@ -10,7 +10,6 @@ from rerun_ledger.adapters.files.definitions import flow_from_dict, flow_to_dict
 from rerun_ledger.adapters.files.policies import load_policy, parse_policy, policy_schema, policy_to_toml
 from rerun_ledger.adapters.following import Alert, Follower, Subscription
 from rerun_ledger.adapters.ledger import Ledger
-from rerun_ledger.adapters.ledger.bulk_actions import BulkResult
 from rerun_ledger.adapters.sql.finding import Count
 from rerun_ledger.domain.definition import ErrorRule
 from rerun_ledger.domain.errors import (
@@ -43,6 +42,7 @@ from rerun_ledger.projections.views import Decision, Execution, FlowInfo, Summar
 from rerun_ledger.projections.what_if import WhatIf
 from rerun_ledger.scheduler.classify import StepError
 from rerun_ledger.scheduler.clock import Clock, ManualClock
+from rerun_ledger.scheduler.commands.executions import BulkResult
 from rerun_ledger.scheduler.context import Context
 from rerun_ledger.scheduler.flows import Flow, Goto
 

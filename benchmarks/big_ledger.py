@@ -47,7 +47,7 @@ def big_ledger(new_url, finished=1_000_000):
             with Ledger(new_url()) as empty:
                 rates = flaky_rate(empty), flaky_rate(big)
             yield f"flaky-3: {rates[0]:,.0f}/s empty, {rates[1]:,.0f}/s big ({rates[1] / rates[0]:.0%})"
-        events = big._store.application.recorder.max_notification_id()
+        events = big._core.store.application.recorder.max_notification_id()
     yield f"flaky-3 writes {rates[0] * 9:,.0f} events/s; the log has {events:,}"
     for command in ("verify", "export", "rebuild"):
         took, peak = in_own_process(_audit, url, command)

@@ -22,7 +22,6 @@ from ..domain.work import Gauge, Work
 from ..projections.listing import UNLISTED
 from .changes import Changes, Head, Holding, WorkerRow
 from .guards import breaker_guard, resumptions_guard
-from .loading import HasHistories
 from .memory import Memory
 from .projector import Projector
 from .store import Store
@@ -38,7 +37,7 @@ class Batch(Work):
     def __init__(self, store: Store, memory: Memory | None = None, conflicts: Collection[str] = ()) -> None:
         """`conflicts` is what earlier tries of these commands found changed."""
         self.store, self.conflicts = store, conflicts
-        self.histories = cast(HasHistories, store).histories
+        self.histories = store.histories
         self._memory = memory or Memory()
         self._aggregates = self._memory.aggregates
         self.by = ""

@@ -30,12 +30,6 @@ def do_chore(batch: Batch, row: LaneRow) -> bool:
     return next_row is not None and next_row.wake_at <= batch.micros
 
 
-def review_piece(batch: Batch, flow: str) -> bool:
-    """For the caller of an edit, who waits until it has reached every pending rerun."""
-    row = batch.store.find_lane(Lane(flow, REVIEW).key)
-    return row is not None and do_chore(batch, row)
-
-
 def _review(batch: Batch, flow: FlowState, row: LaneRow) -> LaneRow | None:
     """Calls off what an edit or a deletion no longer allows."""
     # An edit resets the cursor. Reading it after the flow makes a later edit conflict with this piece.

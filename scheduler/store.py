@@ -7,6 +7,9 @@ from datetime import datetime
 from typing import NamedTuple, Protocol
 
 from ..domain.admission import Running
+from ..domain.aggregate import Aggregate
+from ..domain.execution import ExecutionState
+from ..domain.progress import Visit
 from ..domain.events import Recorded
 from ..projections.due import DueRow
 from .changes import Changes, Head, Holding, LaneRow, WorkerRow
@@ -52,9 +55,29 @@ class Backlog(NamedTuple):
         return math.inf if self.wake_at is None else (self.wake_at - now) / 1e6
 
 
+class Loaded(NamedTuple):
+    states: dict[str, Aggregate | None]  # None for a stream that does not exist.
+    unreadable: dict[str, Exception]  # Such an execution has a stand-in among the states, if it is listed.
+    anchors: list[Head]  # The newest event that was read, if any was.
+
+
+class AggregateReader(Protocol):
+    def load(self, kind: type[Aggregate], streams: Sequence[str], bounded: bool) -> Loaded:
+        """If `bounded`, it leaves out streams past a limit of events and bytes, though never all of them."""
+
+    def read_outputs(self, execution: ExecutionState, visit: Visit) -> None:
+        """Of the items of an unfinished loop that `load` did not read."""
+
+    def set_aside(self, flow: str, after: int, limit: int) -> list[tuple[int, str]]:
+        """Positions and ids of the flow's unfinished executions that are set aside, in order."""
+
+
 class Store(Protocol):
     ledger_id: str
     poll_interval: float
+
+    @property
+    def histories(self) -> AggregateReader: ...
 
     def now(self) -> datetime:
         """By the ledger's clock, usually without asking the database."""
@@ -69,9 +92,6 @@ class Store(Protocol):
         """Where a commit whose reply was lost ends, if its events are in the log. They are then durable."""
 
     def head(self) -> Head: ...
-
-    def read(self, streams: Sequence[str], bounded: bool = False) -> Histories:
-        """If `bounded`, it leaves out streams past a limit of events and bytes, though never all of them."""
 
     def flow_names(self) -> list[str]: ...
 

@@ -29,9 +29,9 @@ from ..engine import Engine
 from ..following import Alert, Follower, Subscription
 from ..following.alerts import DEFAULT_TRIES
 from ..following.follower import POLL_SECONDS
-from ..ledger import Ledger
+from ..ledger import Ledger, core_of
 from ..ledger.starting import DEFAULT_STARTER
-from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS, AroundStepFunction
+from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS, AroundStepFunction, run_drain, run_worker
 from .bridge import Wrapper, awaited, awaited_function, entered, in_thread, iterated, own_thread
 from .waits import Waits
 
@@ -212,7 +212,7 @@ class AsyncLedger(Wrapper[Ledger]):
         stop = threading.Event()
         async with StepLoop.of_caller(INTERRUPT_GRACE_SECONDS) as loop, own_thread(finish=stop.wait) as thread:
             try:
-                await in_thread(lambda: self.sync._drain(concurrency, threads, stop, loop), thread)
+                await in_thread(lambda: run_drain(core_of(self.sync), concurrency, threads, stop, loop), thread)
             finally:
                 stop.set()
 
@@ -228,7 +228,7 @@ class AsyncLedger(Wrapper[Ledger]):
         seconds = seconds_or_duration(grace).total_seconds()
         async with (
             StepLoop.of_caller(seconds) as loop,
-            entered(lambda: self.sync._worker(concurrency, threads, seconds, loop)),
+            entered(lambda: run_worker(core_of(self.sync), concurrency, threads, seconds, loop)),
         ):
             yield
 

@@ -15,7 +15,7 @@ from ...domain.errors import LedgerError, NotAllowed
 from ...domain.times import to_micros
 from ...scheduler.claims import Claimant
 from ...scheduler.tick import SWEEP_SECONDS
-from ..ledger import Ledger
+from ..ledger.core import Core
 
 log = logging.getLogger("rerun_ledger")
 
@@ -27,9 +27,9 @@ _STOP_SECONDS = 5.0
 
 
 class Dispatcher:
-    def __init__(self, ledger: Ledger, task: Any, queue: Queue, max_hints: int, is_worker: bool) -> None:
+    def __init__(self, core: Core, task: Any, queue: Queue, max_hints: int, is_worker: bool) -> None:
         """`is_worker` enters this process in the roster as one that runs the code it holds."""
-        self._ledger, self._task, self._queue = ledger, task, queue
+        self._core, self._task, self._queue = core, task, queue
         self._max_hints, self._is_worker = max_hints, is_worker
         self._foreign_lanes: Collection[str] = ()
         self._sweep_at = 0.0
@@ -62,7 +62,7 @@ class Dispatcher:
 
     def _count_work(self) -> int:
         """It also recovers lost attempts, takes in hosts' starts and fires schedules, however busy the workers."""
-        ledger, node = self._ledger, self._ledger._node
+        core, node = self._core, self._core.node
         store, presence = node.writer.store, node.presence
         if time.monotonic() >= self._sweep_at:
             self._sweep_at, self._foreign_lanes = time.monotonic() + SWEEP_SECONDS, ()
@@ -71,7 +71,7 @@ class Dispatcher:
         if self._is_worker and not presence.working:
             presence.working = True
             node.writer.submit(presence.renew, presence.id)
-        claimant = Claimant(self._max_hints, ledger._codebook.has_all, self._foreign_lanes)
+        claimant = Claimant(self._max_hints, core.codebook.has_all, self._foreign_lanes)
         wanted, claimant = node.external_claims.count_claimable(claimant)
         self._foreign_lanes = claimant.skip_lanes
         return wanted

@@ -10,7 +10,7 @@ from kombu import Queue
 
 from ...domain.errors import InvalidArgument
 from ...domain.names import checked_name
-from ..ledger import Ledger
+from ..ledger import Ledger, core_of
 from .dispatcher import Dispatcher
 from .slots import Slots
 
@@ -32,13 +32,13 @@ class CeleryEngine:
             raise InvalidArgument(f"Expected a Ledger, got {ledger!r}. For an AsyncLedger, pass its `sync`.")
         if not isinstance(max_hints, int) or max_hints < 1:
             raise InvalidArgument(f"max_hints must be a whole number of at least 1, got {max_hints!r}.")
-        self._ledger, self._app, self._max_hints = ledger, app, max_hints
+        self._core, self._app, self._max_hints = core_of(ledger), app, max_hints
         self._queue_name = checked_name(queue, "A queue's name")
         self._slots: dict[int, Slots] = {}  # By process: a forked child makes its own.
         self._in_worker = ExitStack()
 
         def run() -> int:
-            return self._slots.setdefault(os.getpid(), Slots(ledger)).take_turn()
+            return self._slots.setdefault(os.getpid(), Slots(self._core)).take_turn()
 
         self.task = app.task(name=f"{queue}.run", shared=False, ignore_result=True, acks_late=False)(run)
         signals.worker_init.connect(self._consume_queue, weak=False)
@@ -48,7 +48,7 @@ class CeleryEngine:
     @contextmanager
     def dispatcher(self) -> Iterator[None]:
         """Sends hints from this process too. Only workers that are started by the queue's length need it."""
-        with Dispatcher(self._ledger, self.task, self._queue(), self._max_hints, is_worker=False):
+        with Dispatcher(self._core, self.task, self._queue(), self._max_hints, is_worker=False):
             yield
 
     def _queue(self) -> Queue:
@@ -65,7 +65,7 @@ class CeleryEngine:
 
     def _start_dispatching(self, sender: Any, **_: Any) -> None:
         if sender.app is self._app and self._queue_name in self._app.amqp.queues.consume_from:
-            dispatcher = Dispatcher(self._ledger, self.task, self._queue(), self._max_hints, is_worker=True)
+            dispatcher = Dispatcher(self._core, self.task, self._queue(), self._max_hints, is_worker=True)
             self._in_worker.enter_context(dispatcher)
 
     def _stop_dispatching(self, sender: Any, **_: Any) -> None:

@@ -19,7 +19,7 @@ from ...scheduler.blocked_steps import BlockedSteps
 from ...scheduler.claims import Claimant
 from ...scheduler.pools import DEFAULT_THREADS
 from ...scheduler.runner import Runner
-from ..ledger import Ledger
+from ..ledger.core import Core
 
 log = logging.getLogger("rerun_ledger")
 T = TypeVar("T")
@@ -35,8 +35,8 @@ _OUT_OF_TIME = Failed(ErrorKind.TIMEOUT, error_detail("SoftTimeLimitExceeded", "
 class Slots:
     """One process's. A slot is used again, so that async steps keep their event loop from task to task."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.blocked = ledger, BlockedSteps()
+    def __init__(self, core: Core) -> None:
+        self.core, self.blocked = core, BlockedSteps()
         self._all: list[_Slot] = []
         self._idle: list[_Slot] = []
         self._claiming = threading.Lock()
@@ -58,30 +58,30 @@ class Slots:
         return claims
 
     def _claim(self, slot: "_Slot", is_substitute: bool) -> bool:
-        ledger, blocked = self.ledger, self.blocked
+        core, blocked = self.core, self.blocked
         with self._claiming:
             blocked.log_hung()
             holders = [held for each in self._all if (held := each.held) and not each.is_waiting()]
             claimant = Claimant(
                 room=1,
-                has_code=ledger._codebook.has_all,
+                has_code=core.codebook.has_all,
                 skip_ids=blocked.execution_ids(),
                 may_run_apart=not any(held.assignment.runs_apart for held in holders),
                 skip_flows=blocked.crowded_flows(1) if is_substitute else (),
                 hung=blocked.hung(),
             )
-            claimed = ledger._node.external_claims.claim(desk.Executor(_ACTOR, ledger._lease), claimant)
+            claimed = core.node.external_claims.claim(desk.Executor(_ACTOR, core.lease), claimant)
             slot.held = claimed[0] if claimed else None
         return bool(claimed)
 
 
 class _Slot:
     def __init__(self, slots: Slots) -> None:
-        ledger = slots.ledger
-        self._claims = ledger._node.external_claims
+        core = slots.core
+        self._claims = core.node.external_claims
         self._slots, self._alarm = slots, threading.Event()
         self._runner = Runner(
-            ledger._codebook, ledger._hooks, ledger._store.ledger_id, ledger._clock, self._alarm.set, slots.blocked
+            core.codebook, core.hooks, core.store.ledger_id, core.clock, self._alarm.set, slots.blocked
         )
         self._variables = contextvars.Context()
         self._substitute: threading.Thread | None = None

@@ -9,8 +9,8 @@ import typer
 
 from ...domain.errors import InvalidArgument
 from ...domain.times import plural
+from ...scheduler.commands.executions import UNKNOWN_EXECUTION, BulkResult
 from ..ledger import Ledger
-from ..ledger.bulk_actions import UNKNOWN_EXECUTION, BulkResult
 from . import parsing as p
 from .exits import Exit
 from .ledgers import open_for_reading, open_for_writing

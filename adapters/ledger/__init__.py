@@ -1,15 +1,206 @@
-"""The `Ledger`: one object that wires the parts. Each file here holds one group of its methods."""
+"""The `Ledger`. Its methods are functions of its `Core`, grouped by subject in the modules beside this one."""
 
-from .embedding import Embedding
-from .erasing import Erasing
-from .flows import Flows
-from .starting import Starting
-from .watching import Watching
-from .working import Working
+import inspect
+from collections.abc import Callable
+from datetime import timedelta
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import sqlalchemy as sa
+
+from ...domain import presets
+from ...domain.policy import Policy
+from ...scheduler.clock import Clock
+from ...scheduler.flows import checked_policy
+from ...scheduler.presence import checked_lease
+from ..audit.export_format import File
+from ..audit.log import Progress
+from ..sql.opening import open_database
+from . import (
+    auditing,
+    bulk,
+    embedding,
+    erasing,
+    exporting,
+    operating,
+    questioning,
+    reading,
+    starting,
+    watching,
+    working,
+)
+from . import flows as defining
+from .core import Core
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEFAULT_MAX_BATCH_BYTES = 64 * 1024 * 1024
 
 
-class Ledger(Flows, Starting, Working, Erasing, Embedding, Watching):
+def _delegated(function: Callable[Concatenate[Core, P], T]) -> Callable[Concatenate["Ledger", P], T]:
+    @wraps(function)
+    def method(self: "Ledger", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return function(self._core, *args, **kwargs)
+
+    signature = inspect.signature(function)
+    _, *parameters = signature.parameters.values()
+    receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    vars(method)["__signature__"] = signature.replace(parameters=[receiver, *parameters])
+    return method
+
+
+class Ledger:
     """Runs flows, reruns their failures by policy, and says why.
 
     Safe to share between threads, to open before a fork, and to call from a step.
     """
+
+    def __init__(
+        self,
+        url_or_engine: str | sa.URL | sa.Engine,
+        clock: Clock | None = None,
+        default_policy: Policy | None = None,
+        read_only: bool = False,
+        *,
+        schema: str | None = None,
+        create: bool = True,
+        lease: float | timedelta | str = 30,
+        max_batch_bytes: int = DEFAULT_MAX_BATCH_BYTES,
+    ) -> None:
+        """Opens the ledger, creating it unless `read_only` or not `create`.
+
+        clock: without one, PostgreSQL's clock or this machine's.
+        default_policy: for flows that have none; `presets.default()` if not given.
+        schema: a PostgreSQL schema for its tables; also `?schema=` in the URL.
+        lease: how long after its last heartbeat this process counts as lost. Lower recovers its
+            attempts sooner after a crash, and mistakes a shorter pause for one.
+        max_batch_bytes: the limit on the inputs of one `start_many`.
+        """
+        policy, span = (
+            presets.default() if default_policy is None else checked_policy(default_policy),
+            checked_lease(lease),
+        )
+        self._core = Core(open_database(url_or_engine, schema, read_only, create), clock, policy, span, max_batch_bytes)
+        self.read_only = read_only
+
+    @property
+    def default_policy(self) -> Policy:
+        return self._core.default_policy
+
+    @property
+    def max_batch_bytes(self) -> int:
+        return self._core.max_batch_bytes
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Ledger({self._core.where!r})"
+
+    close = _delegated(Core.close)
+    now = _delegated(Core.now)
+
+    # Flows
+    register = _delegated(defining.register)
+    step_type = _delegated(defining.step_type)
+    save_flow = _delegated(defining.save_flow)
+    add_classifier = _delegated(defining.add_classifier)
+    set_policy = _delegated(defining.set_policy)
+    switch_off = _delegated(defining.switch_off)
+    switch_on = _delegated(defining.switch_on)
+    delete_flow = _delegated(defining.delete_flow)
+    pause = _delegated(defining.pause)
+    resume = _delegated(defining.resume)
+
+    # Starting and running
+    start = _delegated(starting.start)
+    start_many = _delegated(starting.start_many)
+    drain = _delegated(working.drain)
+    worker = _delegated(working.worker)
+    around_step = _delegated(working.around_step)
+    wait = _delegated(working.wait)
+    engine = _delegated(embedding.engine)
+
+    # Acting on executions
+    rerun = _delegated(operating.rerun)
+    cancel = _delegated(operating.cancel)
+    resolve = _delegated(operating.resolve)
+    rerun_many = _delegated(bulk.rerun_many)
+    cancel_many = _delegated(bulk.cancel_many)
+    resolve_many = _delegated(bulk.resolve_many)
+    purge = _delegated(erasing.purge)
+    purge_many = _delegated(erasing.purge_many)
+    purge_flow = _delegated(erasing.purge_flow)
+
+    # Reading
+    get = _delegated(reading.get)
+    why = _delegated(reading.why)
+    timeline = _delegated(reading.timeline)
+    list = _delegated(reading.list_executions)
+    counts = _delegated(reading.counts)
+    flow = _delegated(reading.flow_info)
+    flows = _delegated(reading.flows)
+    is_paused = _delegated(reading.is_paused)
+    workers = _delegated(reading.workers)
+    outlook = _delegated(watching.outlook)
+    activity = _delegated(watching.activity)
+    work_due_since = _delegated(watching.work_due_since)
+    flow_names = _delegated(watching.flow_names)
+    follow = _delegated(embedding.follow)
+    alerts = _delegated(embedding.alerts)
+    on_alert = _delegated(embedding.on_alert)
+
+    # Auditing
+    due = _delegated(questioning.due)
+    flow_history = _delegated(questioning.flow_history)
+    stats = _delegated(questioning.stats)
+    what_if = _delegated(questioning.what_if)
+    head = _delegated(auditing.head)
+    verify = _delegated(auditing.verify)
+    rebuild = _delegated(auditing.rebuild)
+    export = _delegated(exporting.export)
+    export_lines = _delegated(exporting.export_lines)
+    export_csv_lines = _delegated(exporting.export_csv_lines)
+    verify_export = staticmethod(exporting.verify_export)
+
+    @classmethod
+    def open_export(
+        cls, file: File, *, verified: bool = True, lists: bool = True, progress: Progress | None = None
+    ) -> Self:
+        """A read-only ledger on a temporary copy of the export, which `close` deletes.
+
+        One that does not verify is refused; `verified=False` opens it all the same, to look into what is wrong.
+        Without `lists` it opens sooner, and `list`, `counts` and the present `due` find nothing.
+        """
+        with exporting.staged_for_reading(file, verified, lists, progress) as staged:
+            ledger = cls(sa.URL.create("sqlite", database=str(staged.path)), read_only=True)
+        ledger._core.staged = staged
+        ledger._core.store.database.refusal_to_write = "An export can only be read. Import it to work on it."
+        return ledger
+
+    @classmethod
+    def import_export(
+        cls,
+        file: File,
+        url_or_engine: str | sa.URL | sa.Engine,
+        *,
+        anchor: str | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Self:
+        """Verifies the export, copies all of it or none into a new or empty ledger, and returns that ledger, open.
+
+        `options` are those of `Ledger`.
+        """
+        with exporting.staged_for_import(file, anchor, progress) as staged, cls(url_or_engine, **options) as empty:
+            staged.copy_into(empty._core.store)
+        return cls(url_or_engine, **options)
+
+
+def core_of(ledger: Ledger) -> Core:
+    """For the adapters that plug into a ledger. It is no part of the public API."""
+    return ledger._core

@@ -2,67 +2,52 @@
 
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from functools import cached_property
-from weakref import WeakSet
 
 from ...projections.timeline import Entry
 from ..engine import Engine
 from ..following import Alert, Follower, Subscription
 from ..following.alerts import ALERTING_EVENTS, DEFAULT_TRIES, alert_of
-from .reading import Reading
+from .core import Core
 
 
-class Embedding(Reading):
-    def engine(
-        self,
-        name: str,
-        *,
-        step_types: Iterable[str] = (),
-        flows: Iterable[str] = (),
-        lease: float | timedelta | str | None = None,
-    ) -> Engine:
-        """For a host that runs steps on its own executor. Making one costs nothing, and it keeps no state.
+def engine(
+    core: Core,
+    name: str,
+    *,
+    step_types: Iterable[str] = (),
+    flows: Iterable[str] = (),
+    lease: float | timedelta | str | None = None,
+) -> Engine:
+    """For a host that runs steps on its own executor. Making one costs nothing, and it keeps no state.
 
-        It claims attempts of the named `flows`, and of any flow whose steps are all of the `step_types`.
-        lease: how long a job stays claimed without a report or a heartbeat; the ledger's if not given.
-        """
-        lease = self._lease if lease is None else lease
-        return Engine(
-            name, step_types, flows, lease, self._store.ledger_id, lambda: self._node.external_claims, self._hooks
-        )
+    It claims attempts of the named `flows`, and of any flow whose steps are all of the `step_types`.
+    lease: how long a job stays claimed without a report or a heartbeat; the ledger's if not given.
+    """
+    lease = core.lease if lease is None else lease
+    return Engine(name, step_types, flows, lease, core.store.ledger_id, lambda: core.node.external_claims, core.hooks)
 
-    def follow(self, after: int | None = 0, *, events: Iterable[str] | None = None) -> Follower[Entry]:
-        """Every event past a position, in order, waiting at the end for more. `None` begins at the end.
 
-        events: only those with these names, such as "StepFailed".
-        """
-        return Follower(lambda: self._store, after, events, Entry.of)
+def follow(core: Core, after: int | None = 0, *, events: Iterable[str] | None = None) -> Follower[Entry]:
+    """Every event past a position, in order, waiting at the end for more. `None` begins at the end.
 
-    def alerts(self, after: int | None = None) -> Follower[Alert]:
-        """Final failures and switch-offs, whichever process recorded them: from now on, or past a position."""
-        return Follower(lambda: self._store, after, ALERTING_EVENTS, lambda each: alert_of(self._store, each))
+    events: only those with these names, such as "StepFailed".
+    """
+    return Follower(lambda: core.store, after, events, Entry.of)
 
-    def on_alert(
-        self, callback: Callable[[Alert], object], after: int | None = None, *, tries: int | None = DEFAULT_TRIES
-    ) -> Subscription:
-        """Calls `callback` with each of `alerts(after)` until it is stopped or the ledger is closed.
 
-        One that raises is called again, `tries` times in all, while later alerts wait. With `tries=None`, and
-        the last handled position passed as `after`, delivery is at least once across restarts.
-        """
-        subscription = Subscription(self.alerts(after), callback, tries)
-        self._subscriptions.add(subscription)
-        return subscription
+def alerts(core: Core, after: int | None = None) -> Follower[Alert]:
+    """Final failures and switch-offs, whichever process recorded them: from now on, or past a position."""
+    return Follower(lambda: core.store, after, ALERTING_EVENTS, lambda each: alert_of(core.store, each))
 
-    def close(self) -> None:
-        """Stops its workers gracefully, delivers outstanding alerts, and lets go of the database."""
-        if self._own_node and self._subscriptions and not self._closed:
-            self._own_node.loop.stop()  # The last steps may still cause alerts.
-        for subscription in list(self._subscriptions):
-            subscription.stop()
-        super().close()
 
-    @cached_property
-    def _subscriptions(self) -> WeakSet[Subscription]:
-        """Each is kept alive by its thread."""
-        return WeakSet()
+def on_alert(
+    core: Core, callback: Callable[[Alert], object], after: int | None = None, *, tries: int | None = DEFAULT_TRIES
+) -> Subscription:
+    """Calls `callback` with each of `alerts(after)` until it is stopped or the ledger is closed.
+
+    One that raises is called again, `tries` times in all, while later alerts wait. With `tries=None`, and
+    the last handled position passed as `after`, delivery is at least once across restarts.
+    """
+    subscription = Subscription(alerts(core, after), callback, tries)
+    core.subscriptions.add(subscription)
+    return subscription

@@ -5,113 +5,80 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, tzinfo
 from pathlib import Path
-from typing import IO, Any, Literal, Self
-
-import sqlalchemy as sa
+from typing import IO, Literal
 
 from ...domain.errors import InvalidArgument
 from ...projections.sheets import SHEETS
 from ..audit.chain import head_text, parse_head
-from ..audit.export_format import BadExport, File, export_lines
+from ..audit.export_format import BadExport, File
+from ..audit.export_format import export_lines as lines_of
 from ..audit.log import Log, Progress, no_progress
 from ..audit.spreadsheet import csv_lines
 from ..audit.staging import Staged
 from ..audit.verifying import Verification
-from .reading import Reading
+from .core import Core
 
 log = logging.getLogger("rerun_ledger")
 
 
-class Exporting(Reading):
-    _staged: Staged | None = None  # Where this ledger is an opened export.
+def export(core: Core, file: File, payloads: bool = True, progress: Progress | None = None) -> str:
+    """Writes the log as JSON Lines, to a path or a binary file, and returns the head that it ends with."""
+    source = _whole_log(core)
+    write_lines(file, lines_of(source, payloads and core.has_payloads, progress or no_progress))
+    return head_text(source.head)
 
-    def export(self, file: File, payloads: bool = True, progress: Progress | None = None) -> str:
-        """Writes the log as JSON Lines, to a path or a binary file, and returns the head that it ends with."""
-        source = self._whole_log()
-        write_lines(file, export_lines(source, payloads and self._has_payloads, progress or no_progress))
-        return head_text(source.head)
 
-    def export_lines(self, payloads: bool = True, progress: Progress | None = None) -> Iterator[bytes]:
-        """The lines of an export. It holds a connection until it is exhausted or closed."""
-        return export_lines(self._whole_log(), payloads and self._has_payloads, progress or no_progress)
+def export_lines(core: Core, payloads: bool = True, progress: Progress | None = None) -> Iterator[bytes]:
+    """The lines of an export. It holds a connection until it is exhausted or closed."""
+    return lines_of(_whole_log(core), payloads and core.has_payloads, progress or no_progress)
 
-    def export_csv_lines(
-        self, sheet: Literal["attempts", "decisions"], *, zone: tzinfo = UTC, progress: Progress | None = None
-    ) -> Iterator[str]:
-        """Every attempt, or every decision, as CSV that is safe to open in a spreadsheet. It has no payloads."""
-        if sheet not in SHEETS:
-            raise InvalidArgument(f"CSV is of 'attempts' or of 'decisions', got {sheet!r}.")
-        return csv_lines(Log(self._store.database), SHEETS[sheet], zone, progress or no_progress)
 
-    @classmethod
-    def verify_export(cls, file: File, anchor: str | None = None, progress: Progress | None = None) -> Verification:
-        """As `verify`, with no database. A file that is cut off, or is no export, raises `BadExport`."""
-        with Staged(file, progress or no_progress, None if anchor is None else parse_head(anchor)) as staged:
-            return staged.verify()
+def export_csv_lines(
+    core: Core, sheet: Literal["attempts", "decisions"], *, zone: tzinfo = UTC, progress: Progress | None = None
+) -> Iterator[str]:
+    """Every attempt, or every decision, as CSV that is safe to open in a spreadsheet. It has no payloads."""
+    if sheet not in SHEETS:
+        raise InvalidArgument(f"CSV is of 'attempts' or of 'decisions', got {sheet!r}.")
+    return csv_lines(Log(core.store.database), SHEETS[sheet], zone, progress or no_progress)
 
-    @classmethod
-    def open_export(
-        cls, file: File, *, verified: bool = True, lists: bool = True, progress: Progress | None = None
-    ) -> Self:
-        """A read-only ledger on a temporary copy of the export, which `close` deletes.
 
-        One that does not verify is refused; `verified=False` opens it all the same, to look into what is wrong.
-        Without `lists` it opens sooner, and `list`, `counts` and the present `due` find nothing.
-        """
-        staged = Staged(file, progress or no_progress)
-        try:
-            if verified:
-                staged.require_sound()
-            if lists:
-                staged.project()
-            ledger = cls(sa.URL.create("sqlite", database=str(staged.path)), read_only=True)
-        except BaseException:
-            staged.close()
-            raise
-        ledger._staged = staged
-        ledger._store.database.refusal_to_write = "An export can only be read. Import it to work on it."
-        return ledger
+def verify_export(file: File, anchor: str | None = None, progress: Progress | None = None) -> Verification:
+    """As `verify`, with no database. A file that is cut off, or is no export, raises `BadExport`."""
+    with Staged(file, progress or no_progress, None if anchor is None else parse_head(anchor)) as staged:
+        return staged.verify()
 
-    @classmethod
-    def import_export(
-        cls,
-        file: File,
-        url_or_engine: str | sa.URL | sa.Engine,
-        *,
-        anchor: str | None = None,
-        progress: Progress | None = None,
-        **options: Any,
-    ) -> Self:
-        """Verifies the export, copies all of it or none into a new or empty ledger, and returns that ledger, open.
 
-        `options` are those of `Ledger`.
-        """
-        with Staged(file, progress or no_progress, None if anchor is None else parse_head(anchor)) as staged:
-            if not staged.header.payloads:
-                raise BadExport(f"{staged.name} has no payloads, so its executions could not go on. Export with them.")
+@contextmanager
+def staged_for_reading(file: File, verified: bool, lists: bool, progress: Progress | None) -> Iterator[Staged]:
+    """The copy is deleted if the block fails, and is otherwise its caller's to close."""
+    with ExitStack() as stack:
+        staged = stack.enter_context(Staged(file, progress or no_progress))
+        if verified:
             staged.require_sound()
-            with cls(url_or_engine, **options) as empty:
-                staged.copy_into(empty._store)
-        return cls(url_or_engine, **options)
+        if lists:
+            staged.project()
+        yield staged
+        stack.pop_all()
 
-    def close(self) -> None:
-        super().close()
-        if self._staged:
-            self._staged.close()
 
-    @property
-    def _has_payloads(self) -> bool:
-        return self._staged is None or self._staged.header.payloads
+@contextmanager
+def staged_for_import(file: File, anchor: str | None, progress: Progress | None) -> Iterator[Staged]:
+    with Staged(file, progress or no_progress, None if anchor is None else parse_head(anchor)) as staged:
+        if not staged.header.payloads:
+            raise BadExport(f"{staged.name} has no payloads, so its executions could not go on. Export with them.")
+        staged.require_sound()
+        yield staged
 
-    def _whole_log(self) -> Log:
-        """Starts that hosts have committed are moved into the log first, so that a copy of it lacks none."""
-        self._absorb_inbox()
-        if self._store.database.refusal_to_write and self._store.in_inbox():
-            log.warning("Some starts that hosts have committed are not in the log yet. Run a worker to move them in.")
-        return Log(self._store.database)
+
+def _whole_log(core: Core) -> Log:
+    """Starts that hosts have committed are moved into the log first, so that a copy of it lacks none."""
+    core.absorb_inbox()
+    if core.store.database.refusal_to_write and core.store.in_inbox():
+        log.warning("Some starts that hosts have committed are not in the log yet. Run a worker to move them in.")
+    return Log(core.store.database)
 
 
 def write_lines(file: File, lines: Iterable[bytes]) -> None:

@@ -4,7 +4,6 @@ import secrets
 import time
 from base64 import b32hexencode
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,6 @@ from ...domain.errors import BatchTooLarge, InvalidArgument
 from ...domain.names import checked_labels, checked_name
 from ...scheduler.inbox import InboxFirst
 from ...scheduler.starts import StartExecutions
-from ..sql.inbox import Inbox
 from .core import Core
 
 if TYPE_CHECKING:
@@ -27,80 +25,78 @@ MAX_BATCH_EXECUTIONS = 100_000
 DEFAULT_STARTER = "app"
 
 
-class Starting(Core):
-    def start(
-        self,
-        flow_name: str,
-        input: Any = None,
-        id: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        *,
-        by: str = DEFAULT_STARTER,
-        within: "sa.Connection | Session | None" = None,
-    ) -> str:
-        """Returns the execution's id once it is durable. It needs none of the flow's code.
+def start(
+    core: Core,
+    flow_name: str,
+    input: Any = None,
+    id: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    *,
+    by: str = DEFAULT_STARTER,
+    within: "sa.Connection | Session | None" = None,
+) -> str:
+    """Returns the execution's id once it is durable. It needs none of the flow's code.
 
-        Where the code is registered, an input that does not fit its steps' types is refused.
-        The same id with the same input does nothing; with another input it is a `Conflict`.
-        `within` is the host's own transaction, on the ledger's database: the start then commits or rolls
-        back with it.
-        """
-        payload = self._input_encoder(flow_name)(input, "input")
-        starts = [(_new_ids(1)[0] if id is None else checked_name(id, "An id"), payload)]
-        self._start(flow_name, starts, id is None, labels, by, within)
-        return starts[0][0]
+    Where the code is registered, an input that does not fit its steps' types is refused.
+    The same id with the same input does nothing; with another input it is a `Conflict`.
+    `within` is the host's own transaction, on the ledger's database: the start then commits or rolls
+    back with it.
+    """
+    payload = _input_encoder(core, flow_name)(input, "input")
+    starts = [(_new_ids(1)[0] if id is None else checked_name(id, "An id"), payload)]
+    _start(core, flow_name, starts, id is None, labels, by, within)
+    return starts[0][0]
 
-    def start_many(
-        self,
-        flow_name: str,
-        inputs: Iterable[Any],
-        ids: Iterable[str] | None = None,
-        labels: Mapping[str, str] | None = None,
-        *,
-        by: str = DEFAULT_STARTER,
-        within: "sa.Connection | Session | None" = None,
-    ) -> list[str]:
-        """Starts all of them in one commit, or none."""
-        for given in (inputs, () if ids is None else ids):
-            if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-                raise InvalidArgument(f"inputs and ids must be lists, got a {type(given).__name__}.")
-        payloads = _encode_batch(inputs, self._input_encoder(flow_name), self.max_batch_bytes)
-        count = len(payloads)
-        chosen = _new_ids(count) if ids is None else [checked_name(id, "An id") for id in islice(ids, count + 1)]
-        if len(chosen) != count:
-            found = "more" if len(chosen) > count else len(chosen)
-            raise InvalidArgument(f"There are {count} inputs and {found} ids. Give one id for each.")
-        self._start(flow_name, list(zip(chosen, payloads, strict=True)), ids is None, labels, by, within)
-        return chosen
 
-    @cached_property
-    def _inbox(self) -> Inbox:
-        return Inbox(self._store)
+def start_many(
+    core: Core,
+    flow_name: str,
+    inputs: Iterable[Any],
+    ids: Iterable[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    *,
+    by: str = DEFAULT_STARTER,
+    within: "sa.Connection | Session | None" = None,
+) -> list[str]:
+    """Starts all of them in one commit, or none."""
+    for given in (inputs, () if ids is None else ids):
+        if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+            raise InvalidArgument(f"inputs and ids must be lists, got a {type(given).__name__}.")
+    payloads = _encode_batch(inputs, _input_encoder(core, flow_name), core.max_batch_bytes)
+    count = len(payloads)
+    chosen = _new_ids(count) if ids is None else [checked_name(id, "An id") for id in islice(ids, count + 1)]
+    if len(chosen) != count:
+        found = "more" if len(chosen) > count else len(chosen)
+        raise InvalidArgument(f"There are {count} inputs and {found} ids. Give one id for each.")
+    _start(core, flow_name, list(zip(chosen, payloads, strict=True)), ids is None, labels, by, within)
+    return chosen
 
-    def _input_encoder(self, flow_name: str) -> Callable[[Any, str], bytes]:
-        return self._codebook.input_encoder(checked_name(flow_name, "A flow's name"))
 
-    def _start(
-        self,
-        flow_name: str,
-        starts: list[tuple[str, bytes]],
-        ids_are_new: bool,
-        labels: Mapping[str, str] | None,
-        by: str,
-        within: "sa.Connection | Session | None",
-    ) -> None:
-        own_labels = checked_labels(labels)
-        requests.check_batch_size(sum(len(input) for _, input in starts), self.max_batch_bytes, "the ledger")
-        if within is not None:
-            self._inbox.post(within, flow_name, starts, own_labels, checked_name(by, "by"))
-            return None
-        command, actor = StartExecutions(flow_name, starts, own_labels, ids_are_new), checked_name(by, "by")
-        while True:
-            try:
-                return self._node.start(command, actor)
-            except InboxFirst:
-                self._absorb_inbox()
-                command.follows_inbox = True
+def _input_encoder(core: Core, flow_name: str) -> Callable[[Any, str], bytes]:
+    return core.codebook.input_encoder(checked_name(flow_name, "A flow's name"))
+
+
+def _start(
+    core: Core,
+    flow_name: str,
+    starts: list[tuple[str, bytes]],
+    ids_are_new: bool,
+    labels: Mapping[str, str] | None,
+    by: str,
+    within: "sa.Connection | Session | None",
+) -> None:
+    own_labels = checked_labels(labels)
+    requests.check_batch_size(sum(len(input) for _, input in starts), core.max_batch_bytes, "the ledger")
+    if within is not None:
+        core.inbox.post(within, flow_name, starts, own_labels, checked_name(by, "by"))
+        return None
+    command, actor = StartExecutions(flow_name, starts, own_labels, ids_are_new), checked_name(by, "by")
+    while True:
+        try:
+            return core.node.start(command, actor)
+        except InboxFirst:
+            core.absorb_inbox()
+            command.follows_inbox = True
 
 
 def _encode_batch(inputs: Iterable[Any], encode: Callable[[Any, str], bytes], max_bytes: int | None) -> list[bytes]:

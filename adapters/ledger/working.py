@@ -18,7 +18,8 @@ from ...scheduler.hooks import AroundStep, checked_hook
 from ...scheduler.loop import INTERRUPT_GRACE_SECONDS, Worker
 from ...scheduler.pools import DEFAULT_THREADS
 from ...scheduler.tasks import calling_task
-from .reading import Reading
+from .core import Core
+from .reading import get
 
 DEFAULT_CONCURRENCY = 256
 """Attempts at once in one process. Higher overlaps more async steps, and puts more quick ones in each commit."""
@@ -32,90 +33,95 @@ _WAIT_POLLS_PER_SECOND = 200  # For all the waits of a process together.
 AroundStepFunction = TypeVar("AroundStepFunction", bound=AroundStep)
 
 
-class Working(Reading):
-    def drain(
-        self,
-        concurrency: int = DEFAULT_CONCURRENCY,
-        *,
-        threads: int = DEFAULT_THREADS,
-        stop: threading.Event | None = None,
-    ) -> None:
-        """Works until nothing is running or due. It never sleeps until a future due time.
+def drain(
+    core: Core,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    *,
+    threads: int = DEFAULT_THREADS,
+    stop: threading.Event | None = None,
+) -> None:
+    """Works until nothing is running or due. It never sleeps until a future due time.
 
-        It waits for other workers' attempts, and recovers them if their leases run out. Setting `stop`
-        ends it early, as Ctrl-C would; it is also set when the drain ends.
-        """
-        self._drain(concurrency, threads, stop or threading.Event())
+    It waits for other workers' attempts, and recovers them if their leases run out. Setting `stop`
+    ends it early, as Ctrl-C would; it is also set when the drain ends.
+    """
+    run_drain(core, concurrency, threads, stop or threading.Event())
 
-    def worker(
-        self,
-        concurrency: int = DEFAULT_CONCURRENCY,
-        grace: float | timedelta | str = DEFAULT_GRACE_SECONDS,
-        *,
-        threads: int = DEFAULT_THREADS,
-    ) -> AbstractContextManager[Worker]:
-        """Works in the background for the length of a `with` block.
 
-        concurrency: the most attempts at once, not counting those inside `wait`.
-        grace: how long steps under way get to finish on exit. Their attempts are handed back with nothing spent.
-        threads: the most sync steps at work at once, not counting those given up on or inside `wait`.
-        """
-        return self._worker(concurrency, threads, seconds_or_duration(grace).total_seconds())
+def worker(
+    core: Core,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    grace: float | timedelta | str = DEFAULT_GRACE_SECONDS,
+    *,
+    threads: int = DEFAULT_THREADS,
+) -> AbstractContextManager[Worker]:
+    """Works in the background for the length of a `with` block.
 
-    def around_step(self, function: AroundStepFunction) -> AroundStepFunction:
-        """Enters the context manager that `function(ctx)` returns around each step, on the step's thread or task.
+    concurrency: the most attempts at once, not counting those inside `wait`.
+    grace: how long steps under way get to finish on exit. Their attempts are handed back with nothing spent.
+    threads: the most sync steps at work at once, not counting those given up on or inside `wait`.
+    """
+    return run_worker(core, concurrency, threads, seconds_or_duration(grace).total_seconds())
 
-        It sees the step's exception, and cannot suppress it. The first that is added is outermost.
-        """
-        self._hooks.around_steps.append(checked_hook(function))
-        return function
 
-    def wait(self, id: str, timeout: float | None = None) -> Execution:
-        """Blocks until nothing more happens to it without a person; `TimeoutError` after `timeout` seconds.
+def around_step(core: Core, function: AroundStepFunction) -> AroundStepFunction:
+    """Enters the context manager that `function(ctx)` returns around each step, on the step's thread or task.
 
-        A step that waits gives its place to other work meanwhile.
-        """
-        give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
-        moved, pause, task = threading.Event(), 0.01, calling_task()
-        with self._watching(id, moved), ExitStack() as stack:
-            for looks in count():
-                is_own_commit = moved.is_set()
-                moved.clear()
-                execution = self.get(id)
-                if execution.status not in LIVE:
-                    if not is_own_commit:  # Another process's shows before it is synced.
-                        self._store.application.recorder.durable_head()
-                        if self.get(id) != execution:
-                            continue
-                    break
-                if (left := give_up_at - time.monotonic()) <= 0 or (task and task.abandoned):
-                    after = f"after {timeout} s" if left <= 0 else "and the step that waits for it was given up on"
-                    raise WaitTimeout(f"{id!r} is still {execution.status} {after}. `why` says what it awaits.")
-                if task and not looks:
-                    if task.is_on_this_loop():
-                        raise NotAllowed("wait() would block the event loop. Use `await AsyncLedger(ledger).wait(id)`.")
-                    stack.enter_context(task.owner.waiting(task, execution.flow))
-                pause = min(pause * 2, _WAIT_POLL_SECONDS)
-                waits = self._own_node.watchers if self._own_node else 0
-                moved.wait(min(max(pause, waits / _WAIT_POLLS_PER_SECOND), left))
-        return execution
+    It sees the step's exception, and cannot suppress it. The first that is added is outermost.
+    """
+    core.hooks.around_steps.append(checked_hook(function))
+    return function
 
-    def _drain(self, concurrency: int, threads: int, stop: threading.Event, loop: StepLoop | None = None) -> None:
-        self._codebook.check_unchanged()
-        limits = _checked_limits(concurrency, threads)
-        self._node.loop.drain(Worker(*limits, INTERRUPT_GRACE_SECONDS, drains=True, event_loop=loop, over=stop))
 
-    def _worker(
-        self, concurrency: int, threads: int, grace: float, loop: StepLoop | None = None
-    ) -> AbstractContextManager[Worker]:
-        self._codebook.check_unchanged()
-        limits = _checked_limits(concurrency, threads)
-        return self._node.loop.working(Worker(*limits, grace, drains=False, event_loop=loop))
+def wait(core: Core, id: str, timeout: float | None = None) -> Execution:
+    """Blocks until nothing more happens to it without a person; `TimeoutError` after `timeout` seconds.
 
-    def _watching(self, id: str, moved: threading.Event) -> AbstractContextManager[None]:
-        """Another process's commits are found by polling; this one's set `moved` at once."""
-        node = self._own_node
-        return node.watching(f"{ExecutionState.prefix}{id}", moved) if node else nullcontext()
+    A step that waits gives its place to other work meanwhile.
+    """
+    give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
+    moved, pause, task = threading.Event(), 0.01, calling_task()
+    with _watching(core, id, moved), ExitStack() as stack:
+        for looks in count():
+            is_own_commit = moved.is_set()
+            moved.clear()
+            execution = get(core, id)
+            if execution.status not in LIVE:
+                if not is_own_commit:  # Another process's shows before it is synced.
+                    core.store.application.recorder.durable_head()
+                    if get(core, id) != execution:
+                        continue
+                break
+            if (left := give_up_at - time.monotonic()) <= 0 or (task and task.abandoned):
+                after = f"after {timeout} s" if left <= 0 else "and the step that waits for it was given up on"
+                raise WaitTimeout(f"{id!r} is still {execution.status} {after}. `why` says what it awaits.")
+            if task and not looks:
+                if task.is_on_this_loop():
+                    raise NotAllowed("wait() would block the event loop. Use `await AsyncLedger(ledger).wait(id)`.")
+                stack.enter_context(task.owner.waiting(task, execution.flow))
+            pause = min(pause * 2, _WAIT_POLL_SECONDS)
+            waits = core.own_node.watchers if core.own_node else 0
+            moved.wait(min(max(pause, waits / _WAIT_POLLS_PER_SECOND), left))
+    return execution
+
+
+def run_drain(core: Core, concurrency: int, threads: int, stop: threading.Event, loop: StepLoop | None = None) -> None:
+    core.codebook.check_unchanged()
+    limits = _checked_limits(concurrency, threads)
+    core.node.loop.drain(Worker(*limits, INTERRUPT_GRACE_SECONDS, drains=True, event_loop=loop, over=stop))
+
+
+def run_worker(
+    core: Core, concurrency: int, threads: int, grace: float, loop: StepLoop | None = None
+) -> AbstractContextManager[Worker]:
+    core.codebook.check_unchanged()
+    limits = _checked_limits(concurrency, threads)
+    return core.node.loop.working(Worker(*limits, grace, drains=False, event_loop=loop))
+
+
+def _watching(core: Core, id: str, moved: threading.Event) -> AbstractContextManager[None]:
+    """Another process's commits are found by polling; this one's set `moved` at once."""
+    node = core.own_node
+    return node.watching(f"{ExecutionState.prefix}{id}", moved) if node else nullcontext()
 
 
 def _checked_limits(concurrency: int, threads: int) -> tuple[int, int]:

@@ -208,7 +208,7 @@ class Postgres(Database):
         """A commit shows before it is synced. A standby shows only what its primary has synced."""
         mark = "SELECT pg_logical_emit_message(true, 'rerun_ledger', '') WHERE NOT pg_is_in_recovery()"
         with self.connect() as connection:
-            connection.exec_driver_sql(f"{_SYNCED}; {mark}")
+            connection.exec_driver_sql(f"SET LOCAL client_min_messages = warning; {_SYNCED}; {mark}")
 
     def insert(self, connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
         """Not by COPY, in the middle of which a frozen process would keep the lock."""

@@ -89,6 +89,7 @@ BEGIN{begin_unsynced}
     -- a later point of the write-ahead log. PostgreSQL waits only for a transaction that has written to it.
     IF _applied._stale[1] IS NULL THEN
         IF current_setting('synchronous_commit') = 'off' THEN _ := set_config('synchronous_commit', 'on', true); END IF;
+        _ := set_config('client_min_messages', 'warning', true); -- A cancelled wait for a standby only warns.
         _ := pg_logical_emit_message(true, 'rerun_ledger', '');
     END IF;
     _reply := json_build_array(

@@ -12,6 +12,7 @@ from ...domain.errors import MissingExtra, StoreUnavailable
 from ...domain.times import to_micros
 from ...domain.vocabulary import AttemptKind, ErrorKind, Status
 from ...projections.due import NOT_HELD
+from ..ledger import core_of
 from .totals import COUNTED_BY, Totals
 
 try:
@@ -77,7 +78,7 @@ class LedgerCollector(Collector):
         return self._family("executions", totals)
 
     def _backlog(self) -> Iterator[Metric]:
-        database, now = self._ledger._store.database, to_micros(self._ledger.now())
+        database, now = core_of(self._ledger).store.database, to_micros(self._ledger.now())
         due, inbox = database.tables.due.c, database.tables.inbox.c
         overdue = sa.select(due.hold, sa.func.count(), sa.func.min(due.due_at)).where(due.due_at <= now)
         by_hold = {hold: (count, since) for hold, count, since in database.rows(overdue.group_by(due.hold))}
@@ -93,7 +94,7 @@ class LedgerCollector(Collector):
         yield self._single("paused", self._ledger.is_paused())
 
     def _counters(self) -> Iterator[Metric]:
-        totals = self._totals.read(self._ledger._store)
+        totals = self._totals.read(core_of(self._ledger).store)
         if totals is None:
             return
         for name, event, kinds in (

@@ -10,6 +10,7 @@ from ...domain.errors import MissingExtra
 from ...domain.execution import ExecutionState
 from ...scheduler.context import Context
 from ..engine import ENGINE_PREFIX
+from ..ledger import core_of
 
 try:
     from opentelemetry import context as otel_context
@@ -39,11 +40,11 @@ def instrument(ledger: "Ledger", tracer_provider: trace.TracerProvider | None = 
     Without a `tracer_provider`, OpenTelemetry's global one is used. A second call replaces the first.
     """
     tracing = _Tracing(trace.get_tracer("rerun_ledger", tracer_provider=tracer_provider))
-    hooks: list[list[Any]] = [ledger._hooks.around_steps, ledger._commit_listeners]
+    hooks: list[list[Any]] = [core_of(ledger).hooks.around_steps, core_of(ledger).commit_listeners]
     for present in hooks:
         present[:] = [each for each in present if not isinstance(getattr(each, "__self__", None), _Tracing)]
     ledger.around_step(tracing.step)
-    ledger._commit_listeners.append(tracing.committed)
+    core_of(ledger).commit_listeners.append(tracing.committed)
 
 
 class _Claim:

@@ -14,9 +14,9 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse
 
 from ...projections.views import Summary
+from ...scheduler.commands.executions import BulkResult
 from ..audit.verifying import Verification
 from ..ledger import Ledger
-from ..ledger.bulk_actions import BulkResult
 from ..sql.finding import MAX_PAGE, Filter
 from ..telemetry.metrics import LedgerCollector
 from .access import Identify, Role, User

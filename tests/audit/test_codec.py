@@ -56,7 +56,7 @@ def later_release(monkeypatch):
 
 def test_a_higher_schema_version_leaves_old_events_readable_on_every_path(ledger, later_release, monkeypatch):
     launch(ledger, Script())
-    store, before, kind = ledger._store, read_rows(ledger), later_release()
+    store, before, kind = ledger._core.store, read_rows(ledger), later_release()
     monkeypatch.setattr("rerun_ledger.adapters.telemetry.totals.COUNTED_BY", {"AttemptStarted": "occasion"})
     for history in (store.read(["e:order-1"]).events["e:order-1"], list(store.application.events.get("e:order-1"))):
         assert (type(history[1].event), history[1].event.occasion) == (kind, "initial")
@@ -96,14 +96,14 @@ def test_a_payload_can_be_encrypted_and_rekeyed_while_the_anchor_holds(ledger):
         payload = b"rerun-encrypted:\xff" + cipher.encrypt(row["payload"])
         with behind_its_back(ledger) as (connection, tables):
             connection.execute(tables.events.update().where(tables.events.c.position == 2).values(payload=payload))
-        ledger._store.application.mapper.cipher = cipher
+        ledger._core.store.application.mapper.cipher = cipher
         execution = ledger.get("order-1")  # Its outputs are still plain.
         assert (execution.input, execution.outputs["fetch"]) == ({"card": "4111111111111111"}, {"by": "fetch"})
         assert ledger.head() == anchor
 
 
 def test_a_ledger_runs_through_a_cipher(ledger):
-    ledger._store.application.mapper.cipher = with_new_key().cipher
+    ledger._core.store.application.mapper.cipher = with_new_key().cipher
     launch(ledger, Script(), input="4111111111111111")
     assert (ledger.get("order-1").status, ledger.get("order-1").input) == ("succeeded", "4111111111111111")
     assert not any(b"4111111111111111" in (row["payload"] or b"") for row in read_rows(ledger))

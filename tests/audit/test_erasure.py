@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rerun_ledger import Flow, InvalidArgument, Ledger, NotAllowed, StepError, StoreUnavailable, UnknownFlow, presets
-from rerun_ledger.adapters.ledger import operating
+from rerun_ledger.adapters.ledger import erasing
 from support.flows import Script, events, launch
 from support.history import BUSY, behind_its_back
 
@@ -19,7 +19,7 @@ def stored(ledger):
     with behind_its_back(ledger) as (connection, tables):
         found = repr([connection.execute(table.select()).all() for table in tables.metadata.sorted_tables]).encode()
         if connection.dialect.name == "sqlite":
-            found += bytes_of(Path(ledger._store.database.where))
+            found += bytes_of(Path(ledger._core.store.database.where))
     return found
 
 
@@ -79,7 +79,7 @@ def test_a_purge_erases_every_copy_from_the_tables_and_from_the_bytes_of_the_fil
 
 
 def test_a_reader_that_keeps_old_pages_makes_the_purge_say_so(sqlite_url, monkeypatch):
-    monkeypatch.setattr(operating, "_SCRUB_SECONDS", 0)
+    monkeypatch.setattr(erasing, "_SCRUB_SECONDS", 0)
     with Ledger(sqlite_url) as ledger:
         launch(ledger, Script(), input="secret-input")
         lines = ledger.export_lines()

@@ -121,7 +121,7 @@ def test_an_import_that_is_cut_short_leaves_the_ledger_empty(sound, url, monkeyp
 def test_a_forged_decision_is_not_imported_and_is_shown_only_on_request(sound, sqlite_url, tmp_path):
     with Ledger.import_export(io.BytesIO(sound), sqlite_url) as forger:
         restate(find(rows := read_rows(forger), "e:rescued", "RerunScheduled"), limit=99)
-        replace_rows(forger, rechain(rows, forger._store.ledger_id))
+        replace_rows(forger, rechain(rows, forger._core.store.ledger_id))
         forger.export(tmp_path / "forged.jsonl")
     with pytest.raises(BadExport, match="not what the policy gave"):
         Ledger.import_export(tmp_path / "forged.jsonl", f"sqlite:///{tmp_path}/new.db")
@@ -136,7 +136,7 @@ def test_a_well_hashed_payload_that_is_not_json_is_refused(sound, sqlite_url):
         row = find(rows := read_rows(forger), "e:clean", "ExecutionStarted")
         row["payload"] = bytes(16) + b"{not JSON"
         restate(row, payload=payload_digest(row["payload"]))
-        replace_rows(forger, rechain(rows, forger._store.ledger_id))
+        replace_rows(forger, rechain(rows, forger._core.store.ledger_id))
         with pytest.raises(BadExport, match="not the JSON that such an event has"):
             Ledger.open_export(io.BytesIO(b"".join(forger.export_lines())))
 

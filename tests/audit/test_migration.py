@@ -186,8 +186,8 @@ def test_a_migration_that_a_long_reader_keeps_out_says_so_and_changes_nothing(po
     release_1.restore(postgres_url)
     before = contents(postgres_url)
     monkeypatch.setattr(migrations, "LOCK_WAIT_SECONDS", 0)
-    with Ledger(postgres_url, read_only=True) as reader, reader._store.database.snapshot() as connection:
-        connection.execute(reader._store.database.tables.lanes.select())
+    with Ledger(postgres_url, read_only=True) as reader, reader._core.store.database.snapshot() as connection:
+        connection.execute(reader._core.store.database.tables.lanes.select())
         with pytest.raises(StoreUnavailable, match=r"unchanged\. Another transaction used its tables"):
             Ledger(postgres_url)
     assert contents(postgres_url) == before

@@ -33,7 +33,7 @@ def contents(ledger):
 
 def run(ledger, *statements):
     with behind_its_back(ledger) as (connection, tables):
-        names = {name: ledger._store.database.name_of(getattr(tables, name)) for name in TABLES}
+        names = {name: ledger._core.store.database.name_of(getattr(tables, name)) for name in TABLES}
         for statement in statements:
             connection.exec_driver_sql(statement.format(**names))
 

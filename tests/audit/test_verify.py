@@ -106,7 +106,7 @@ def test_claims_and_holds_are_checked_against_what_was_running(ledger, limit, sa
     rows = read_rows(ledger)
     definition = Script(Policy(concurrency={"attempts": limit})).flow.definition(None)
     restate(find(rows, "f:orders", "FlowCreated"), definition=definition.model_dump(mode="json"))
-    replace_rows(ledger, rechain(rows, ledger._store.ledger_id))
+    replace_rows(ledger, rechain(rows, ledger._core.store.ledger_id))
     assert says in ledger.verify().problems[0].text
 
 
@@ -116,7 +116,7 @@ def test_a_sequential_flow_that_was_run_out_of_order_is_caught(ledger):
     launch(ledger, script, id="second")
     rows, definition = read_rows(ledger), Script(Policy(concurrency={"sequential": True})).flow.definition(None)
     restate(find(rows, "f:orders", "FlowCreated"), definition=definition.model_dump(mode="json"))
-    replace_rows(ledger, rechain(rows, ledger._store.ledger_id))
+    replace_rows(ledger, rechain(rows, ledger._core.store.ledger_id))
     [problem] = ledger.verify().problems
     assert "'second' came out of order: 'first' was ahead" in problem.text
 

@@ -194,7 +194,7 @@ def test_a_dispatcher_and_a_worker_declare_the_queue_as_the_app_defines_it(
 
 
 def test_a_task_keeps_a_steps_result_through_an_outage(ledger, engine, monkeypatch):
-    flow, calls, writer = Flow("orders"), [], ledger._node.writer
+    flow, calls, writer = Flow("orders"), [], ledger._core.node.writer
     submit = writer.submit
 
     def fail_once(*_):
@@ -215,7 +215,7 @@ def test_a_task_whose_claim_was_recovered_elsewhere_tells_its_step_to_stop(url, 
         @flow.step
         def charge(ctx):
             ledger.pause()
-            ledger._write(lambda batch: attempts.lose(batch, batch.execution("order-1"), batch.flow("orders")), "test")
+            ledger._core.submit(lambda batch: attempts.lose(batch, batch.execution("order-1"), batch.flow("orders")), "test")
             told.put(ctx.sleep(60))
 
         ledger.register(flow)

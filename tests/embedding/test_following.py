@@ -156,7 +156,7 @@ def test_a_follower_waits_for_a_sync_once_for_new_events_and_never_when_idle(led
     monkeypatch.setattr(recorder, "PAGE", 2)
     launch(ledger, Script())
     waits, entries = [], ledger.follow()
-    monkeypatch.setattr(ledger._store.database, "wait_until_durable", lambda: waits.append(entries.position))
+    monkeypatch.setattr(ledger._core.store.database, "wait_until_durable", lambda: waits.append(entries.position))
     assert len(list(iter(entries.poll, []))) > 2
     assert [entries.poll() for _ in range(3)] == [[]] * 3 and waits == [0]
 
@@ -166,9 +166,9 @@ def test_a_follower_hands_out_nothing_that_is_not_known_to_be_durable(ledger, mo
         raise StoreUnavailable("The disk is full.")
 
     launch(ledger, Script())
-    entries, rows = ledger.follow(), ledger._store.application.recorder.subscribe()
+    entries, rows = ledger.follow(), ledger._core.store.application.recorder.subscribe()
     with monkeypatch.context() as patch:
-        patch.setattr(ledger._store.database, "wait_until_durable", fail)
+        patch.setattr(ledger._core.store.database, "wait_until_durable", fail)
         for call in (entries.poll, rows.__next__, lambda: ledger.follow(None)):
             with pytest.raises(StoreUnavailable):
                 call()
@@ -182,6 +182,6 @@ def test_a_follower_skips_nothing_when_a_crash_takes_back_the_head_that_it_saw(l
 
     ledger.register(Script().flow)
     ledger.start("orders")
-    monkeypatch.setattr(ledger._store.database, "wait_until_durable", lose_the_start)
+    monkeypatch.setattr(ledger._core.store.database, "wait_until_durable", lose_the_start)
     entries = ledger.follow()
     assert (len(entries.poll()), entries.position) == (1, 1)

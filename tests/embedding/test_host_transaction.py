@@ -163,7 +163,7 @@ def test_an_open_host_transaction_holds_up_no_writer(ledger, host):
 
 @on_postgres
 def test_a_host_does_not_wait_for_the_write_lock(ledger, host):
-    with ledger._store.database.exclusive(), host.begin() as connection:
+    with ledger._core.store.database.exclusive(), host.begin() as connection:
         ledger.start("orders", id="order-1", within=connection)
     assert started(ledger) == ["order-1"]
 

@@ -165,6 +165,6 @@ def test_a_ledger_that_cannot_be_read_is_down_and_fails_no_scrape(ledger, monkey
     def unreachable(*_):
         raise StoreUnavailable("no answer")
 
-    monkeypatch.setattr(ledger._store.database, "rows", unreachable)
+    monkeypatch.setattr(ledger._core.store.database, "rows", unreachable)
     [up] = LedgerCollector(ledger).collect()
     assert (up.name, up.samples[0].value) == ("rerun_ledger_up", 0)

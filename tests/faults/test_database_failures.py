@@ -44,7 +44,7 @@ def until_it_works(action):
 @contextmanager
 def before_each_statement(ledger, hook, monkeypatch):
     """`hook` gets the class of error to raise, if it wants to."""
-    engine = ledger._store.database.engine
+    engine = ledger._core.store.database.engine
     if engine.name == "sqlite":
 
         def listener(*_):
@@ -92,7 +92,7 @@ def test_a_commit_whose_reply_is_lost_is_neither_repeated_nor_lost(postgres_url,
     script = flaky_three()
     with Ledger(postgres_url, clock=clock) as ledger:
         ledger.register(script.flow)
-        database, lost = ledger._store.database, []
+        database, lost = ledger._core.store.database, []
         commit = database.commit
 
         def commit_then_drop_the_connection(events, changes):
@@ -125,7 +125,7 @@ def test_a_sweep_cut_short_by_a_restart_is_finished_by_the_next(own_postgres):
         with Ledger(url, clock=ManualClock(START)) as starter:
             ids = starter.start_many("orders", range(250))
         assert exit_code(drain_flows, url, [flow], ManualClock(START)) == -signal.SIGKILL
-        database, restarts = ledger._store.database, []
+        database, restarts = ledger._core.store.database, []
         commit = database.commit
 
         def restart_halfway(events, changes):
@@ -156,8 +156,8 @@ def test_after_an_outage_workers_get_a_lease_to_show_that_they_live(own_postgres
             gate.wait_until_reached()
             own_postgres.restart()
             with Ledger(url) as newcomer:
-                node, workers = newcomer._node, newcomer._store.database.tables.workers
-                newcomer._store.database.rows(workers.update().values(expires_at=0).returning(workers.c.id))
+                node, workers = newcomer._core.node, newcomer._core.store.database.tables.workers
+                newcomer._core.store.database.rows(workers.update().values(expires_at=0).returning(workers.c.id))
                 node.writer.submit(lambda batch: node.ticker._sweeper.sweep(batch, ()), "test")
                 assert reasons(newcomer) == []
             gate.open()
@@ -198,7 +198,7 @@ def test_a_full_disk_on_postgresql_loses_nothing_that_was_acknowledged(own_postg
     with Ledger(own_postgres.new_ledger_url()) as ledger:
         ledger.register(flaky_three().flow)
         acknowledged = ledger.start_many("orders", range(50))
-        database = ledger._store.database
+        database = ledger._core.store.database
 
         def leave_no_space(connection, *_):
             own_postgres.deny_disk_space(connection.info.backend_pid)

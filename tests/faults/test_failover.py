@@ -67,7 +67,7 @@ def ledgers(synchronous, clock):
 
 
 def start_within(ledger, id):
-    host = sa.create_engine(ledger._store.database.engine.url, poolclass=sa.NullPool)
+    host = sa.create_engine(ledger._core.store.database.engine.url, poolclass=sa.NullPool)
     with host.begin() as connection:
         return ledger.start("orders", id=id, within=connection)
 
@@ -158,7 +158,7 @@ def test_an_anchor_is_not_of_a_commit_that_was_lost_while_it_was_taken(lagging, 
         ledger.register(Script().flow)
         standby.hold_back()
         ledger.start("orders")
-        database = ledger._store.database
+        database = ledger._core.store.database
 
         def fail_over_first():
             monkeypatch.undo()

@@ -53,7 +53,7 @@ def test_a_sweep_loses_to_an_attempt_that_finishes_before_the_sweep_is_committed
     with ledger.worker(), Ledger(url, clock=hours_later(1)) as sweeper:
         gate.wait_until_reached()
         assert sweeper.get("order-1").status == "running"
-        database = sweeper._store.database
+        database = sweeper._core.store.database
         commit = database.commit
 
         def finish_first(events, changes):
@@ -85,7 +85,7 @@ def test_a_step_that_outlasts_many_leases_starts_once(url, clock):
             for _ in range(10):
                 clock.advance("1m")
                 for worker in (one, other):
-                    node = worker._node
+                    node = worker._core.node
                     node.writer.submit(lambda batch, node=node: node.ticker._sweeper.sweep(batch, ["order-1"]), "test")
             gate.open()
             assert one.wait("order-1").status == "succeeded"
@@ -128,9 +128,9 @@ def test_a_failure_reported_twice_is_counted_once(ledger):
         attempts.claim(batch, batch.execution("order-1"), batch.flow("orders"))
         return batch.execution("order-1").claim
 
-    failure = Report(ledger._write(claim, "w"), "fetch", 1, None, Failed(ErrorKind.TIMEOUT, error_detail("E", "")))
+    failure = Report(ledger._core.submit(claim, "w"), "fetch", 1, None, Failed(ErrorKind.TIMEOUT, error_detail("E", "")))
     for _ in range(2):
-        ledger._write(
+        ledger._core.submit(
             lambda batch: attempts.report(batch, batch.execution("order-1"), batch.flow("orders"), failure), "w"
         )
     assert events(ledger).count("StepFailed") == 1
@@ -160,7 +160,7 @@ def test_no_step_repeats_after_a_crash_that_follows_the_last_result(ledger, url,
 
     def die_once_the_result_is_committed():
         doomed = Ledger(url, clock=hours_later(1))
-        doomed._commit_listeners.append(
+        doomed._core.commit_listeners.append(
             lambda records: any(type(each.event).__name__ == "StepSucceeded" for each in records) and die()
         )
         doomed.register(flow)
@@ -180,7 +180,7 @@ def test_a_worker_that_thaws_after_its_lease_does_not_begin_the_step_it_had_clai
 
     def freeze_once_the_claim_is_committed():
         with Ledger(url, clock=clock, lease=1) as frozen:
-            frozen._commit_listeners.append(
+            frozen._core.commit_listeners.append(
                 lambda records: (
                     any(type(each.event).__name__ == "AttemptStarted" for each in records)
                     and signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
@@ -212,7 +212,7 @@ def test_drain_recovers_a_dead_workers_attempt_even_if_the_clock_stands_still(le
 def test_the_timeline_reads_without_the_exceptions_class(ledger, url):
     def fail_with_a_class_of_its_own():
         error = type("OnlyHere", (Exception,), {"__module__": "nowhere"})("gone")
-        drain_flows(url, [Script(presets.adeptia()).fail("fetch", error).flow], ledger._clock)
+        drain_flows(url, [Script(presets.adeptia()).fail("fetch", error).flow], ledger._core.clock)
 
     ledger.register(Script(presets.adeptia()).flow)
     ledger.start("orders", id="order-1")

@@ -89,7 +89,7 @@ def test_a_reader_tailing_the_log_misses_nothing_of_two_writers(ledger, url):
 
     ledger.register(Script().flow)
     positions = []
-    with process(write, 0), process(write, 1), ledger._store.application.recorder.subscribe(gt=0) as tail:
+    with process(write, 0), process(write, 1), ledger._core.store.application.recorder.subscribe(gt=0) as tail:
         while len(positions) < 201:
             positions.append(next(tail).id)
     assert positions == list(range(1, 202))
@@ -179,9 +179,9 @@ def test_a_frozen_writer_on_sqlite_gives_a_clear_error_after_a_bounded_wait(sqli
 def test_a_worker_wakes_for_work_that_another_process_starts(url, monkeypatch):
     with Ledger(url) as ledger:
         if url.startswith("postgresql"):  # Leave only the notification to wake it.
-            monkeypatch.setattr(ledger._store, "poll_interval", 3600)
+            monkeypatch.setattr(ledger._core.store, "poll_interval", 3600)
             monkeypatch.setattr("rerun_ledger.scheduler.tick.SWEEP_SECONDS", 3600)
-            monkeypatch.setattr(ledger, "_lease", ledger._lease * 1000)
+            monkeypatch.setattr(ledger._core, "lease", ledger._core.lease * 1000)
         ledger.register(Script().flow)
         with ledger.worker():
             for number in range(3):

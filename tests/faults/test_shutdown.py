@@ -32,7 +32,7 @@ def test_ctrl_c_during_a_step_is_a_shutdown(ledger, url):
     def interrupted():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with pytest.raises(KeyboardInterrupt):
-            drain_flows(url, [flow], ledger._clock)
+            drain_flows(url, [flow], ledger._core.clock)
 
     ledger.register(flow)
     ledger.start("orders", id="order-1")
@@ -58,7 +58,7 @@ def test_a_task_that_is_cancelled_while_its_worker_stops_is_not_a_failure(ledger
     async def charge(ctx):
         if not began.is_set():
             began.set()
-            await asyncio.to_thread(eventually, lambda: ledger._node.runner.stopping)
+            await asyncio.to_thread(eventually, lambda: ledger._core.node.runner.stopping)
             asyncio.current_task().cancel()
             await asyncio.Event().wait()
 

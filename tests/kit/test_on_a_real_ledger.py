@@ -78,7 +78,7 @@ def heal(ledger, clock):
 def refereed(ledger):
     streams = [(LedgerState, ""), (FlowState, "generated"), (FlowState, "handler")]
     streams += [(ExecutionState, each.id) for each in ledger.list()]
-    log = [recorded for stream in streams for recorded in ledger._store.application.history(*stream)]
+    log = [recorded for stream in streams for recorded in ledger._core.store.application.history(*stream)]
     referee = Referee()
     for recorded in sorted(log, key=lambda each: each.position):
         referee.see(recorded)

@@ -42,7 +42,7 @@ def failing(policy=TWICE, **options):
 class TestEveryFailureAndRequestIsDecided:
     def test_a_failure_is_decided_in_its_own_commit(self, ledger, clock):
         commits = []
-        ledger._commit_listeners.append(lambda records: commits.append([type(r.event).__name__ for r in records]))
+        ledger._core.commit_listeners.append(lambda records: commits.append([type(r.event).__name__ for r in records]))
         launch(ledger, failing())
         rerun_times(ledger, clock)
         following = [each[each.index("StepFailed") + 1] for each in commits if "StepFailed" in each]

@@ -35,7 +35,7 @@ def other(ledger, url, clock):
 def no_reservations(request, ledger, other):
     """As if each had run out, so that both ledgers decide on the same rows and only the commit's checks part them."""
     if "reserv" not in request.node.name:
-        other._store._owner = ledger._store._owner
+        other._core.store._owner = ledger._core.store._owner
 
 
 def save(ledger, steps=1, name="orders", **policy):
@@ -77,7 +77,7 @@ def test_a_start_loses_to_the_deletion_of_its_flow(ledger, other):
 
 def test_starts_in_the_inbox_are_moved_once_by_two_processes(ledger, other):
     save(ledger)
-    with ledger._store.database.connect() as connection:
+    with ledger._core.store.database.connect() as connection:
         ledger.start_many("orders", [1, 2], ids=["a", "b"], within=connection)
     with overtaken(ledger, lambda: other.cancel("a")):
         ledger.cancel("b")
@@ -89,7 +89,7 @@ def test_a_start_loses_its_id_to_a_host_that_commits_first(ledger, other):
     save(ledger)
 
     def post():
-        with other._store.database.connect() as connection:
+        with other._core.store.database.connect() as connection:
             other.start("orders", 1, id="a", within=connection)
 
     with overtaken(ledger, post), pytest.raises(Conflict):
@@ -110,9 +110,9 @@ def test_an_execution_is_claimed_once(ledger, other):
 def test_rows_reserved_by_a_frozen_process_are_passed_over_and_then_taken(ledger, other, monkeypatch):
     save(ledger)
     start(ledger, "a", "b")
-    moment = ledger._store.database.now()
+    moment = ledger._core.store.database.now()
     for each in (ledger, other):
-        monkeypatch.setattr(each._store.database, "now", lambda: moment)
+        monkeypatch.setattr(each._core.store.database, "now", lambda: moment)
 
     def claim_both():
         nonlocal moment
@@ -212,7 +212,7 @@ def test_a_cancel_repeats_only_its_own_report_of_a_workers_commit(ledger, other)
     script, decided = Script(steps=["fetch", "charge"]), Counter()
     ledger.register(script.flow)
     start(ledger, *"abcdef")
-    ticker, runner, call = ledger._node.ticker, ledger._node.runner, ReportOutcome.__call__
+    ticker, runner, call = ledger._core.node.ticker, ledger._core.node.runner, ReportOutcome.__call__
 
     def counted(report, batch):
         decided[report.execution_id, report.step] += 1
@@ -247,7 +247,7 @@ def test_a_cancel_gets_through_to_an_execution_whose_steps_are_quicker_than_it(l
     monkeypatch.setattr(writer, "PRIORITY_SECONDS", 600)
     save(ledger, steps=20)
     start(ledger, "a")
-    [job], commit, answered, reports = engine(other).claim(), other._store.commit, Event(), []
+    [job], commit, answered, reports = engine(other).claim(), other._core.store.commit, Event(), []
 
     def commit_and_tell(changes):
         try:
@@ -255,7 +255,7 @@ def test_a_cancel_gets_through_to_an_execution_whose_steps_are_quicker_than_it(l
         finally:
             answered.set()
 
-    with ThreadPoolExecutor(1) as thread, patch.object(other._store, "commit", commit_and_tell):
+    with ThreadPoolExecutor(1) as thread, patch.object(other._core.store, "commit", commit_and_tell):
 
         def report_a_step():
             token = (reports[-1].result() if reports else job).token
@@ -274,11 +274,11 @@ def test_a_process_that_died_with_priority_holds_an_execution_up_once(ledger, ot
     save(ledger, steps=2)
     start(ledger, "a")
     [job], stream = engine(ledger).claim(), f"{ExecutionState.prefix}a"
-    other._store.commit(Changes(memos=[(PRIORITY + stream, 0, stream)]))
+    other._core.store.commit(Changes(memos=[(PRIORITY + stream, 0, stream)]))
     with pytest.raises(StaleRead):
-        other._store.commit(Changes(versions=[(stream, 2)]))
+        other._core.store.commit(Changes(versions=[(stream, 2)]))
     assert engine(ledger).report(job.token).step == "step_1"
-    other._store.commit(Changes(versions=[(stream, 3)]))
+    other._core.store.commit(Changes(versions=[(stream, 3)]))
 
 
 def test_a_purge_and_a_claim_never_both_succeed(ledger, other):
@@ -317,7 +317,7 @@ def test_a_flows_config_is_not_purged_under_an_attempt_that_moves_while_it_is_lo
     flow.config = {"key": "new"}
     ledger.save_flow(flow, 1)
     clock.advance("1m")
-    lanes_of = ledger._store.lanes_of
+    lanes_of = ledger._core.store.lanes_of
 
     def move_on_after_the_read(name):
         lanes = lanes_of(name)
@@ -325,14 +325,14 @@ def test_a_flows_config_is_not_purged_under_an_attempt_that_moves_while_it_is_lo
             engine(other).report(job.token)
         return lanes
 
-    with patch.object(ledger._store, "lanes_of", move_on_after_the_read), pytest.raises(NotAllowed, match="middle"):
+    with patch.object(ledger._core.store, "lanes_of", move_on_after_the_read), pytest.raises(NotAllowed, match="middle"):
         ledger.purge_flow("orders")
 
 
 def test_a_rebuild_does_not_put_back_a_row_that_a_claim_has_changed(ledger, other):
     save(ledger)
     start(ledger, "a", "b")
-    database = ledger._store.database
+    database = ledger._core.store.database
     with database.connect() as connection:
         connection.execute(sa.update(database.tables.executions).values(attempts=7))
     with overtaken(ledger, engine(other).claim, lambda changes: changes.listing):
@@ -356,13 +356,13 @@ def test_a_sweep_loses_to_a_heartbeat(ledger, other, clock):
 def test_a_sweep_is_not_repeated_for_claims_that_are_made_while_it_reads(ledger, other):
     save(ledger)
     start(ledger, *"abcdef")
-    running, claimed = ledger._store.running, []
+    running, claimed = ledger._core.store.running, []
 
     def claim_first(**options):
         claimed.extend(engine(other).claim())
         return running(**options)
 
-    with patch.object(ledger._store, "running", claim_first):
+    with patch.object(ledger._core.store, "running", claim_first):
         assert (ids(engine(ledger).claim()), ids(claimed)) == (["b"], ["a"])
 
 
@@ -381,7 +381,7 @@ def test_a_heartbeat_that_loses_to_a_sweep_says_so(ledger, other, clock):
 
 @pytest.mark.parametrize("lands", ["at once", "before the repeat", "after the repeat"])
 def test_a_commit_that_is_sent_twice_is_stored_once(ledger, other, lands):
-    script, commit, late = Script(presets.fixed(1, "0s")).fail("charge", ConnectionError(), 1), ledger._store.commit, []
+    script, commit, late = Script(presets.fixed(1, "0s")).fail("charge", ConnectionError(), 1), ledger._core.store.commit, []
     ledger.register(script.flow)
 
     def unreliable(changes):
@@ -397,7 +397,7 @@ def test_a_commit_that_is_sent_twice_is_stored_once(ledger, other, lands):
                 commit(zombie)
         return head
 
-    with patch.object(ledger._store, "commit", unreliable):
+    with patch.object(ledger._core.store, "commit", unreliable):
         id = ledger.start("orders")
         ledger.drain()
     assert script.calls == ["fetch", "charge", "charge", "notify"]
@@ -407,5 +407,5 @@ def test_a_commit_that_is_sent_twice_is_stored_once(ledger, other, lands):
 def test_a_commit_in_doubt_stays_so_whatever_refuses_its_repeat(ledger, other):
     save(ledger)
     errors = [ConnectionLost("The reply is lost."), StoreUnavailable("The disk is full.")]
-    with patch.object(ledger._store, "commit", side_effect=errors), pytest.raises(StoreUnavailable, match="may have"):
+    with patch.object(ledger._core.store, "commit", side_effect=errors), pytest.raises(StoreUnavailable, match="may have"):
         ledger.start("orders")

@@ -25,7 +25,7 @@ def starts(ids, labels=lambda id: None):
 
 
 def check_only_3_fails(ledger, jobs):
-    ledger._node.writer.run(jobs)
+    ledger._core.node.writer.run(jobs)
     with pytest.raises(LedgerError, match="refused a row"):
         jobs[3].result()
     assert ({each.id for each in ledger.list()}, ledger.verify().problems) == (set("012456"), [])

@@ -68,7 +68,7 @@ def test_a_report_on_an_execution_that_left_the_cache_reads_no_finished_items(le
     with Ledger(url, clock=clock) as other:
         job = other.engine("executor", flows=["orders"]).report(job.token, 299)
     with Ledger(url, clock=clock) as other:
-        assert Batch(other._store).execution("order-1").progress.results["send", 1].output.count(b",") == 299
+        assert Batch(other._core.store).execution("order-1").progress.results["send", 1].output.count(b",") == 299
     assert job.outputs["send"] == list(range(300))
 
 
@@ -93,8 +93,8 @@ def test_two_loops_that_resume_one_after_the_other_keep_their_own_items(ledger, 
 def test_an_unreadable_item_sets_the_execution_aside_when_its_loop_closes(ledger, clock):
     run(ledger, loop(100, fails_at={90}))
     [row] = [row for row in read_rows(ledger) if b'"item":60' in row["state"]]
-    events = ledger._store.database.tables.events
-    with ledger._store.database.connect() as connection:
+    events = ledger._core.store.database.tables.events
+    with ledger._core.store.database.connect() as connection:
         restate = events.update().where(events.c.position == row["position"])
         connection.execute(restate.values(state=row["state"].replace(b'"v":1', b'"v":9')))
         for _ in range(3):
@@ -111,7 +111,7 @@ def test_one_commit_loads_only_some_of_many_large_executions_and_all_finish(ledg
     ids = [f"order-{number}" for number in range(12)]
     run(ledger, loop(60, fails_at={55}, output=lambda item: "x" * 100), ids)
     monkeypatch.setattr(histories, limit, most)
-    assert 0 < len(Batch(ledger._store).preload_some(ids)) <= 4
+    assert 0 < len(Batch(ledger._core.store).preload_some(ids)) <= 4
     rerun(ledger, clock)
     assert {each.status for each in ledger.list()} == {"succeeded"}
 

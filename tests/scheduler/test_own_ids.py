@@ -32,8 +32,8 @@ def test_a_hand_over_leaves_its_id_to_a_start_that_a_host_has_committed(ledger):
     ledger.start("orders", id="order-1")
     engine = ledger.engine("executor", flows=["orders"])
     [job] = engine.claim()
-    with ledger._store.database.connect() as connection:
-        inbox = ledger._store.database.tables.inbox
+    with ledger._core.store.database.connect() as connection:
+        inbox = ledger._core.store.database.tables.inbox
         connection.execute(sa.insert(inbox).values(id=HANDLER, flow="alerts", input=b"1", actor="app", at=1))
     engine.report(job.token, error=BUSY)
     assert (ledger.get(HANDLER).input, ledger.get("order-1").handed_over_to) == (1, f"{HANDLER}~2")

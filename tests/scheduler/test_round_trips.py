@@ -26,7 +26,7 @@ def url(postgres_url):
 @contextmanager
 def round_trips(ledger, path):
     """Yields a function that counts the server's answers so far, as libpq traces them."""
-    pool = ledger._store.database.engine
+    pool = ledger._core.store.database.engine
     with path.open("w") as file:
 
         def trace(connection, *_):
@@ -91,14 +91,14 @@ def test_a_worker_whose_python_stands_still_with_400_steps_to_report_delays_no_s
     flow.step(name="compute")(lambda ctx: sum(range(10_000)))
     ledger.register(flow)
     ledger.start_many("orders", range(400))
-    commit = ledger._store.commit
+    commit = ledger._core.store.commit
 
     def starved(changes):
         if any(type(each.event).__name__ == "StepSucceeded" for each in changes.records):
             gate.hold()
         return commit(changes)
 
-    with patch.object(ledger._store, "commit", starved), ledger.worker(400), Ledger(url, clock=clock) as other:
+    with patch.object(ledger._core.store, "commit", starved), ledger.worker(400), Ledger(url, clock=clock) as other:
         gate.wait_until_reached()
         assert postgres.ask(LOCKS) == 0
         id = other.start("orders")

@@ -16,7 +16,7 @@ def commits(ledger):
     """The number of events in each commit from now on."""
     ledger.register(Script().flow)
     sizes = []
-    ledger._commit_listeners.append(lambda records: sizes.append(len(records)))
+    ledger._core.commit_listeners.append(lambda records: sizes.append(len(records)))
     return sizes
 
 
@@ -26,13 +26,13 @@ def start(id, input=b"1"):
 
 def test_callers_who_wait_together_share_one_commit(ledger, commits):
     gate = Gate()
-    threads = [threading.Thread(target=ledger._write, args=(lambda batch: gate.hold(), "test"))]
+    threads = [threading.Thread(target=ledger._core.submit, args=(lambda batch: gate.hold(), "test"))]
     threads[0].start()
     gate.wait_until_reached()
     for _ in range(20):
         threads.append(threading.Thread(target=ledger.start, args=["orders"]))
         threads[-1].start()
-    eventually(lambda: len(ledger._node.writer._waiting) >= 20)
+    eventually(lambda: len(ledger._core.node.writer._waiting) >= 20)
     gate.open()
     for thread in threads:
         thread.join()
@@ -41,7 +41,7 @@ def test_callers_who_wait_together_share_one_commit(ledger, commits):
 
 def test_a_conflict_fails_alone(ledger, commits):
     jobs = [start("a"), start("a", b"2"), start("b")]
-    ledger._node.writer.run(jobs)
+    ledger._core.node.writer.run(jobs)
     assert [type(job.error) for job in jobs] == [type(None), Conflict, type(None)]
     assert commits == [2]
 
@@ -52,7 +52,7 @@ def test_a_command_that_breaks_halfway_leaves_nothing_and_fails_alone(ledger, co
         raise RuntimeError("a bug")
 
     jobs = [start("a"), Job(break_halfway, "test"), start("b")]
-    ledger._node.writer.run(jobs)
+    ledger._core.node.writer.run(jobs)
     assert [type(job.error) for job in jobs] == [type(None), RuntimeError, type(None)]
     assert {each.id for each in ledger.list()} == {"a", "b"}
     assert ledger.verify().ok
@@ -60,7 +60,7 @@ def test_a_command_that_breaks_halfway_leaves_nothing_and_fails_alone(ledger, co
 
 def test_a_batch_is_capped_in_bytes(ledger, commits, monkeypatch):
     monkeypatch.setattr(writer, "MAX_COMMIT_PAYLOAD_BYTES", 250)
-    ledger._node.writer.run([start(str(number), b"1" * 100) for number in range(7)])
+    ledger._core.node.writer.run([start(str(number), b"1" * 100) for number in range(7)])
     assert commits == [3, 3, 1]
 
 

@@ -92,7 +92,7 @@ def test_silent_connections_are_replaced(remote, proxy, call):
     remote.start("orders")
     with ExitStack() as several:
         for _ in range(4):
-            several.enter_context(remote._store.database.connect())
+            several.enter_context(remote._core.store.database.connect())
     proxy.silence()
     assert call(remote)
 
@@ -100,7 +100,7 @@ def test_silent_connections_are_replaced(remote, proxy, call):
 def test_a_silent_listener_is_replaced(postgres, postgres_url, short_deadlines, monkeypatch):
     monkeypatch.setattr(adapter, "_PING_SECONDS", 0.1)
     with Proxy(postgres.port) as proxy, Ledger(proxy.url(postgres_url)) as ledger:
-        database = ledger._store.database
+        database = ledger._core.store.database
         listener = f"SELECT max(backend_start) FROM pg_stat_activity WHERE query = 'LISTEN {database._channel}'"
         with database.listening(lambda: None):
             first = eventually(lambda: postgres.ask(listener))
@@ -117,7 +117,7 @@ def test_an_address_that_never_answers_is_given_up_on(postgres, postgres_url, mo
 
 
 def test_a_statement_that_the_server_is_working_on_is_not_cut_off(remote):
-    assert remote._store.database.rows(sa.text("SELECT 7 FROM pg_sleep(1.5)")) == [(7,)]
+    assert remote._core.store.database.rows(sa.text("SELECT 7 FROM pg_sleep(1.5)")) == [(7,)]
 
 
 def test_a_large_start_on_a_slow_link_is_sent_once_and_holds_up_nobody(remote, proxy, postgres_url):
@@ -138,7 +138,7 @@ def test_a_process_frozen_under_the_lock_loses_it(postgres_url, monkeypatch):
     monkeypatch.setattr(adapter, "FROZEN_SECONDS", 0.3)
     with Ledger(postgres_url) as frozen, Ledger(postgres_url) as other:
         other.register(Script().flow)
-        with pytest.raises(ConnectionLost), frozen._store.database.exclusive():
+        with pytest.raises(ConnectionLost), frozen._core.store.database.exclusive():
             other.start("orders", id="meanwhile")
         assert frozen.get("meanwhile").status == "queued"
 
@@ -157,7 +157,7 @@ def test_long_reads_leave_connections_for_commits(postgres_url, monkeypatch):
         ledger.register(Script().flow)
         with pytest.raises(StoreUnavailable, match="long reads"):
             for _ in range(postgres_connections.MOST_CONNECTIONS):
-                reads.enter_context(ledger._store.database.snapshot())
+                reads.enter_context(ledger._core.store.database.snapshot())
         assert ledger.get(ledger.start("orders")).status == "queued"
 
 
@@ -178,7 +178,7 @@ def test_connections_to_a_server_that_turned_read_only_do_not_linger(postgres):
     url = new_database(postgres)
     with Ledger(url) as ledger:
         ledger.register(Script().flow)
-        with ledger._store.database.connect() as one, ledger._store.database.connect() as another:
+        with ledger._core.store.database.connect() as one, ledger._core.store.database.connect() as another:
             for connection in (one, another):
                 connection.exec_driver_sql("SET default_transaction_read_only = on")
         assert ledger.get(ledger.start("orders")).status == "queued"
@@ -238,7 +238,7 @@ def test_ctrl_c_in_the_wait_for_the_standby_leaves_the_start_unacknowledged(unco
 def test_a_standby_that_never_confirms_is_named(unconfirmed, pair, short_deadlines, monkeypatch):
     monkeypatch.setattr(postgres_deadline, "STANDBY_SECONDS", 0.1)
     with pytest.raises(ConnectionLost, match="no synchronous standby confirmed"):
-        unconfirmed._store.database.wait_until_durable()
+        unconfirmed._core.store.database.wait_until_durable()
     eventually(lambda: not pair[0].ask(f"SELECT pid {IN_SYNC_WAIT}"))
 
 
@@ -274,7 +274,7 @@ def test_the_hosts_timeouts_do_not_cut_the_ledger_off(postgres):
     with Ledger(new_database(postgres, **timeouts)) as ledger:
         ledger.register(Script().flow)
         assert len(ledger.start_many("orders", range(10_000))) == 10_000
-        assert ledger._store.database.rows(sa.text("SELECT 7 FROM pg_sleep(0.2)")) == [(7,)]
+        assert ledger._core.store.database.rows(sa.text("SELECT 7 FROM pg_sleep(0.2)")) == [(7,)]
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def engine_for(server, name, driver, **options):
 
 
 def session_of(ledger):
-    with ledger._store.database.connect() as connection:
+    with ledger._core.store.database.connect() as connection:
         encrypted = connection.connection.dbapi_connection.pgconn.ssl_in_use
         return encrypted, *connection.exec_driver_sql("SELECT current_user, current_schema()").one()
 
@@ -169,8 +169,8 @@ def test_heartbeats_go_on_while_steps_hold_every_connection_of_the_host(server, 
         with ledger.worker():
             try:
                 eventually(lambda: engine.pool.checkedout() == 15)
-                before = ledger._store.workers()
-                eventually(lambda: ledger._store.workers() != before)
+                before = ledger._core.store.workers()
+                eventually(lambda: ledger._core.store.workers() != before)
             finally:
                 released.set()
             assert {len(ledger.wait(id, timeout=60).attempts) for id in ids} == {1}

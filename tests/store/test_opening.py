@@ -14,7 +14,7 @@ from support.processes import exit_code
 
 
 def run_sql(ledger, statement):
-    with ledger._store.database.connect() as connection:
+    with ledger._core.store.database.connect() as connection:
         connection.execute(statement)
 
 
@@ -141,7 +141,7 @@ def test_a_url_that_cannot_hold_a_ledger_is_refused_with_one_that_can(url):
 
 
 def test_a_ledger_of_a_newer_format_is_refused_for_what_it_forbids(ledger, url):
-    meta = ledger._store.database.tables.meta
+    meta = ledger._core.store.database.tables.meta
     run_sql(ledger, meta.update().values(format=99, oldest_writer=99))
     with Ledger(url) as reader:
         assert reader.list() == []
@@ -206,7 +206,7 @@ def test_a_role_without_ddl_rights_works_once_the_ledger_is_migrated(app_url, tm
 
 def test_a_role_that_may_not_install_the_routines_is_told_to_migrate(app_url, postgres_url):
     with Ledger(postgres_url) as owner, Ledger(app_url) as running:
-        run_sql(owner, sa.text(f"DROP PROCEDURE {owner._store.database.routines.commit}"))
+        run_sql(owner, sa.text(f"DROP PROCEDURE {owner._core.store.database.routines.commit}"))
         for action in (running.pause, lambda: Ledger(app_url)):
             with pytest.raises(StoreUnavailable, match="rerun-ledger migrate"):
                 action()
@@ -230,7 +230,7 @@ def test_a_closed_ledger_says_so(ledger):
 
 def test_sqlite_syncs_every_commit_and_checkpoints_only_under_the_write_lock(sqlite_url):
     with Ledger(sqlite_url) as ledger:
-        settings, engine = set(), ledger._store.database.engine
+        settings, engine = set(), ledger._core.store.database.engine
         names = ("journal_mode", "synchronous", "wal_autocheckpoint")
 
         @sa.event.listens_for(engine, "before_cursor_execute")
@@ -255,5 +255,5 @@ def test_a_backup_made_by_vacuum_into_is_put_back_in_wal_mode(sqlite_url, tmp_pa
         ledger.register(Script().flow)
         run_sql(ledger, sa.text("VACUUM INTO :path").bindparams(path=f"{tmp_path}/backup.db"))
     with Ledger(f"sqlite:///{tmp_path}/backup.db") as restored:
-        assert restored._store.database.rows(sa.text("PRAGMA journal_mode"))[0][0] == "wal"
+        assert restored._core.store.database.rows(sa.text("PRAGMA journal_mode"))[0][0] == "wal"
         assert restored.get(launch(restored, Script())).status == "succeeded"

@@ -25,8 +25,8 @@ def exercise(ledger, clock):
         clock.advance("2h")
         ledger.drain()
     ledger.timeline("orders-1")
-    ledger._store.backlog(["some lane"])
-    ledger._store.due_lanes(2**62, 2, ())
+    ledger._core.store.backlog(["some lane"])
+    ledger._core.store.due_lanes(2**62, 2, ())
 
 
 def reads_whole_table(plan, statement):
@@ -76,7 +76,7 @@ def plans_on_postgresql(database, action):
 
 
 def test_hot_statements_use_their_indexes(ledger, clock):
-    database = ledger._store.database
+    database = ledger._core.store.database
     unindexed = f"SELECT * FROM {database.name_of(database.tables.events)} WHERE name = 'x'"
 
     def action():

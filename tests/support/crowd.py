@@ -31,7 +31,7 @@ def crowd_labels(index):
 
 
 def add_crowd(ledger, size):
-    database = ledger._store.database
+    database = ledger._core.store.database
     tables, tallies = database.tables, Counter()
     with database.exclusive() as connection:
         for first in range(0, size, 10_000):

@@ -113,7 +113,7 @@ def write_every_event(ledger, clock):
 @contextmanager
 def behind_its_back(ledger):
     """A connection to the ledger's database, and its tables."""
-    database = ledger._store.database
+    database = ledger._core.store.database
     with database.connect() as connection:
         yield connection, database.tables
 
@@ -126,7 +126,7 @@ def unreadable(ledger, stream, version=1, name="FromANewerRelease"):
         where = c.stream == stream, c.version == version
         real = connection.execute(tables.events.select().where(*where)).one().name
         connection.execute(tables.events.update().where(*where).values(name=name))
-    ledger._node.writer._memory.clear()
+    ledger._core.node.writer._memory.clear()
     yield
     with behind_its_back(ledger) as (connection, tables):
         connection.execute(tables.events.update().where(*where).values(name=real))

@@ -11,13 +11,13 @@ def has(event):
 @contextmanager
 def overtaken(ledger, rival, when=lambda changes: changes.records, times=1):
     """Calls `rival` after the ledger has decided such a commit and before it sends it. Yields what `rival` returned."""
-    commit, results = ledger._store.commit, []
+    commit, results = ledger._core.store.commit, []
 
     def commit_second(changes):
         if len(results) < times and when(changes):
             results.append(rival())
         return commit(changes)
 
-    with patch.object(ledger._store, "commit", commit_second):
+    with patch.object(ledger._core.store, "commit", commit_second):
         yield results
     assert results, "no such commit was made"

@@ -114,7 +114,7 @@ def test_a_host_can_send_strangers_to_its_own_sign_in_page(lone_ledger):
 
 def test_neither_the_database_nor_a_sync_identify_is_touched_on_the_event_loop(lone_ledger, stock, monkeypatch):
     stock(lone_ledger)
-    database, on_loop = lone_ledger._store.database, []
+    database, on_loop = lone_ledger._core.store.database, []
 
     def watched(function):
         def call(*arguments):

@@ -52,7 +52,7 @@ def crowds(request, tmp_path_factory):
         else:
             ledger = Ledger(request.getfixturevalue("postgres").new_ledger_url())
         add_crowd(ledger, size)
-        database = ledger._store.database
+        database = ledger._core.store.database
         with database.connect() as connection:
             for table in ("executions", "labels", "tallies") if "statistics" in request.param else ():
                 connection.exec_driver_sql(f"ANALYZE {database.name_of(getattr(database.tables, table))}")
@@ -65,7 +65,7 @@ def crowds(request, tmp_path_factory):
 @contextmanager
 def counting_work(ledger):
     """SQLite's instructions, in tens; or the rows that PostgreSQL's plans touched."""
-    engine, work = ledger._store.database.engine, []
+    engine, work = ledger._core.store.database.engine, []
 
     def rows_touched(plan):
         own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]

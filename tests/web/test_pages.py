@@ -228,7 +228,7 @@ def test_flows_are_searched_and_paged(lone_ledger, client_of):
 
 def test_a_failed_verification_names_the_position(lone_ledger, client_of, stock):
     stock(lone_ledger)
-    database = lone_ledger._store.database
+    database = lone_ledger._core.store.database
     with database.connect() as connection:
         connection.execute(database.tables.events.update().values(hash=b"x" * 32).filter_by(position=3))
     page = words(submit(client_of(lone_ledger), "/audit"))

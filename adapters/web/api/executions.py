@@ -13,7 +13,7 @@ from ....domain.vocabulary import Status
 from ....projections.outlook import Outlook
 from ....projections.timeline import Entry
 from ....projections.views import Decision, Execution, Summary
-from ...ledger.bulk_actions import BulkResult
+from ....scheduler.commands.executions import BulkResult
 from ...sql.finding import Count, Filter
 from ..visits import MOST_AT_ONCE, Admin, Auditor, Named, Operator
 from .replies import Body, api_router, reply

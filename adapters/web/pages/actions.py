@@ -9,7 +9,7 @@ from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ...ledger.bulk_actions import BulkResult
+from ....scheduler.commands.executions import BulkResult
 from ..visits import Admin, Named, Operator, Visit, see_other
 from .filters import chosen_in, filter_of
 from .rendering import page_router, render
