@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from functools import lru_cache
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from ..domain.aggregate import Aggregate
 from ..domain.errors import Conflict, DamagedLog

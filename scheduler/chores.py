@@ -9,7 +9,7 @@ from ..domain.setting_aside import set_aside_if_unreadable
 from ..domain.settling import settle
 from ..domain.times import from_micros, to_micros
 from ..domain.vocabulary import Status
-from ..projections.due import SET_ASIDE, Lane, lane_with
+from ..projections.due import SET_ASIDE, lane_with
 from .batch import Batch
 from .changes import LaneRow
 from .projector import DEADLINE, RECHECK_MICROS, RETENTION, REVIEW, SCHEDULE, deadline_lane

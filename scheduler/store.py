@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol
 
 from ..domain.admission import Running
 from ..domain.aggregate import Aggregate
+from ..domain.events import Recorded
 from ..domain.execution import ExecutionState
 from ..domain.progress import Visit
-from ..domain.events import Recorded
 from ..projections.due import DueRow
 from .changes import Changes, Head, Holding, LaneRow, WorkerRow
 

@@ -16,8 +16,7 @@ from ...projections.due import SET_ASIDE, Lane
 from ...projections.listing import ListingRow
 from ...projections.stand_in import stand_in
 from ...scheduler.changes import Head
-from ...scheduler.store import Loaded
-from ...scheduler.store import Histories
+from ...scheduler.store import Histories, Loaded
 from .database import Database, Rows, packed
 from .long_histories import Cost, LongHistories
 from .mapper import LedgerMapper, LogRow

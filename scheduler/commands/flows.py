@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from ...domain import flow_requests
 from ...domain.definition import Definition
-from ...domain.errors import NotAllowed
-from ...domain.events import FlowPurged
 from ...domain.execution import ExecutionState
 from ...domain.flow import FlowState
 from ...domain.policy import Policy

@@ -215,7 +215,9 @@ def test_a_task_whose_claim_was_recovered_elsewhere_tells_its_step_to_stop(url, 
         @flow.step
         def charge(ctx):
             ledger.pause()
-            ledger._core.submit(lambda batch: attempts.lose(batch, batch.execution("order-1"), batch.flow("orders")), "test")
+            ledger._core.submit(
+                lambda batch: attempts.lose(batch, batch.execution("order-1"), batch.flow("orders")), "test"
+            )
             told.put(ctx.sleep(60))
 
         ledger.register(flow)

@@ -128,7 +128,9 @@ def test_a_failure_reported_twice_is_counted_once(ledger):
         attempts.claim(batch, batch.execution("order-1"), batch.flow("orders"))
         return batch.execution("order-1").claim
 
-    failure = Report(ledger._core.submit(claim, "w"), "fetch", 1, None, Failed(ErrorKind.TIMEOUT, error_detail("E", "")))
+    failure = Report(
+        ledger._core.submit(claim, "w"), "fetch", 1, None, Failed(ErrorKind.TIMEOUT, error_detail("E", ""))
+    )
     for _ in range(2):
         ledger._core.submit(
             lambda batch: attempts.report(batch, batch.execution("order-1"), batch.flow("orders"), failure), "w"

@@ -325,7 +325,10 @@ def test_a_flows_config_is_not_purged_under_an_attempt_that_moves_while_it_is_lo
             engine(other).report(job.token)
         return lanes
 
-    with patch.object(ledger._core.store, "lanes_of", move_on_after_the_read), pytest.raises(NotAllowed, match="middle"):
+    with (
+        patch.object(ledger._core.store, "lanes_of", move_on_after_the_read),
+        pytest.raises(NotAllowed, match="middle"),
+    ):
         ledger.purge_flow("orders")
 
 
@@ -381,7 +384,11 @@ def test_a_heartbeat_that_loses_to_a_sweep_says_so(ledger, other, clock):
 
 @pytest.mark.parametrize("lands", ["at once", "before the repeat", "after the repeat"])
 def test_a_commit_that_is_sent_twice_is_stored_once(ledger, other, lands):
-    script, commit, late = Script(presets.fixed(1, "0s")).fail("charge", ConnectionError(), 1), ledger._core.store.commit, []
+    script, commit, late = (
+        Script(presets.fixed(1, "0s")).fail("charge", ConnectionError(), 1),
+        ledger._core.store.commit,
+        [],
+    )
     ledger.register(script.flow)
 
     def unreliable(changes):
@@ -407,5 +414,8 @@ def test_a_commit_that_is_sent_twice_is_stored_once(ledger, other, lands):
 def test_a_commit_in_doubt_stays_so_whatever_refuses_its_repeat(ledger, other):
     save(ledger)
     errors = [ConnectionLost("The reply is lost."), StoreUnavailable("The disk is full.")]
-    with patch.object(ledger._core.store, "commit", side_effect=errors), pytest.raises(StoreUnavailable, match="may have"):
+    with (
+        patch.object(ledger._core.store, "commit", side_effect=errors),
+        pytest.raises(StoreUnavailable, match="may have"),
+    ):
         ledger.start("orders")

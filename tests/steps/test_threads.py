@@ -75,7 +75,9 @@ class TestClaiming:
         ledger.start_many("quick", range(64))
         ledger.drain()
         claims = []
-        ledger._core.commit_listeners.append(lambda records: claims.append(Counter(type(r.event).__name__ for r in records)))
+        ledger._core.commit_listeners.append(
+            lambda records: claims.append(Counter(type(r.event).__name__ for r in records))
+        )
         ledger.start_many("quick", range(300))
         ledger.drain()
         assert max(each["AttemptStarted"] for each in claims) == 256
