@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from .budget import Budget, Timing, is_too_late, next_retry, step_deadline
-from .events import Decision, ManualRerunRefused, RerunNotScheduled, RerunScheduled, SlotDropped
+from .events import Decision, ManualRerunRefused, RerunNotScheduled, RerunScheduled, SlotDropped, shared
 from .execution import ExecutionState, Failure, Pending
 from .flow import FlowState
 from .own_ids import handler_id
@@ -22,6 +22,7 @@ LOGIC = 2
 2: a step's own rule waits for Retry-After.
 """
 
+_scheduled = shared(RerunScheduled)
 _CLOSED_AS = {Reason.CANCELLED: Status.CANCELLED, Reason.RESOLVED: Status.RESOLVED}
 
 
@@ -268,7 +269,8 @@ class _Case:
         if restart is Restart.CHECKPOINT:
             checkpoint = self.execution.progress.last_checkpoint(for_recovery=kind is AttemptKind.RECOVERY)
             facts["after"] = checkpoint and checkpoint[1]
-        return RerunScheduled(reason=reason, kind=kind, restart=restart, **self.facts, **facts)
+        make = RerunScheduled if self.policy.jitter else _scheduled  # Without jitter, one commit's are mostly equal.
+        return make(reason=reason, kind=kind, restart=restart, **self.facts, **facts)
 
     def decline(self, reason: Reason, outcome: Status = Status.FAILED, **facts: Any) -> Decision:
         pending = (reason is Reason.DEADLINE_PASSED and self.execution.begun) or self.execution.pending

@@ -43,6 +43,10 @@ class Recorded(NamedTuple):
     payload: bytes | None = None
 
 
+new_recorded = partial(tuple.__new__, Recorded)
+"""From a tuple of all the fields, in half the time of the constructor."""
+
+
 # An execution's life
 
 

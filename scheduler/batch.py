@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from ..domain.aggregate import Aggregate
 from ..domain.errors import Conflict, DamagedLog
-from ..domain.events import Event, ExecutionPurged, Recorded
+from ..domain.events import Event, ExecutionPurged, Recorded, new_recorded
 from ..domain.execution import ExecutionState
 from ..domain.flow import FlowState, LedgerState
 from ..domain.progress import Visit
@@ -46,7 +46,7 @@ class Batch(Work):
         self.payload_bytes = 0
         self.used: list[str] = []  # A stream each time that a command uses it.
         self.tables = Changes()  # What commands check and write that does not follow from their events.
-        self.projector = Projector(self.readable_flow)
+        self.projector = Projector()
         self.is_divisible = True  # What it does to one execution does not rest on what it does to another.
         self.withdrawn: set[str] = set()
         self.made_work_due = False
@@ -65,7 +65,7 @@ class Batch(Work):
         stream, version = aggregate.stream, aggregate.version + 1
         if version == 1:
             self._begin_stream(aggregate)
-        recorded = Recorded(stream, version, -len(self.records) - 1, self.now, self.by, event, payload)
+        recorded = new_recorded((stream, version, -len(self.records) - 1, self.now, self.by, event, payload))
         self.records.append(recorded)
         if payload is not None:
             self.payload_bytes += len(payload)
@@ -152,6 +152,10 @@ class Batch(Work):
         if type(cached) is ExecutionState and stream not in self._versions and is_outdated(cached):
             self._memory.evict([stream])
 
+    def keep_unclaimed(self) -> None:
+        """From now on the cache keeps executions that are due, since this process may claim them."""
+        self._memory.claims_work = True
+
     def evict_unclaimed(self) -> None:
         if self._memory.unclaimed:
             self._memory.evict(self._memory.unclaimed - self._versions.keys() - self._loaded)
@@ -170,9 +174,13 @@ class Batch(Work):
         if self._guards_read_at is None:
             head = self.store.head()
             self._guards_read_at, self.is_divisible = head.position, False
-            if head.position:  # A log that a failover has cut back moves its guards to earlier positions.
-                self._memory.anchors.append(head)
+            self.anchor(head)  # A log that a failover has cut back moves its guards to earlier positions.
         return self._guards_read_at
+
+    def anchor(self, head: Head) -> None:
+        """The commit stands only if the log still has that event."""
+        if head.position and head not in self._memory.anchors[-1:]:
+            self._memory.anchors.append(head)
 
     def check_guards(self, *guards: int) -> None:
         self.tables.guards_read += [(guard, self.begin_guarded_reads()) for guard in guards]
@@ -198,7 +206,7 @@ class Batch(Work):
 
     def changes(self) -> Changes:
         changes = Changes(**{name: list(rows) for name, rows in vars(self.tables).items() if rows})
-        self.projector.project(changes, self.micros)
+        self.projector.project(changes, self.micros, self.readable_flow)
         for flow, (read, gauge) in self._gauges.items():
             is_counted, is_timed = gauge.failures != read.failures, gauge.next_at != read.next_at
             if is_counted:
@@ -242,8 +250,8 @@ class Batch(Work):
                 if execution.position < 0:
                     execution.position = head.position - len(self.records) - execution.position
         self._trim_cache()
-        for callback in self._callbacks:
-            callback()
+        while self._callbacks:  # Each refers to this object, which would otherwise wait for the cycle collector.
+            self._callbacks.pop(0)()
 
     def discard(self) -> None:
         """The cache forgets what was changed in it."""

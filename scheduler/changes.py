@@ -5,8 +5,7 @@ a commit has the position -n, and so do the rows of an execution that it starts.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..domain.events import Recorded
 from ..projections.due import DueRow
@@ -65,60 +64,72 @@ class Holding(NamedTuple):
     signatures: str  # A JSON array.
 
 
-@dataclass
 class Changes:
     """Each list is the rows for the statement of the same name in the store."""
 
-    records: list[Recorded] = field(default_factory=list)
+    records: list[Recorded]
     # Checks
-    ledger_ids: list[str] = field(default_factory=list)  # No import has given the ledger another.
-    anchors: list[Head] = field(default_factory=list)  # Still in the log, so no failover has replaced it.
-    versions: list[tuple[str, int]] = field(default_factory=list)  # These streams have no later event.
-    versions_with_priority: list[tuple[str, int]] = field(default_factory=list)  # The same, whoever has asked for them.
-    new_ids: list[str] = field(default_factory=list)  # No host has started these.
-    inbox_read: list[tuple[str, int]] = field(default_factory=list)  # Ids and times of rows that are still there.
-    guards_read: list[tuple[int, int]] = field(default_factory=list)  # Not moved since this position.
-    leases_read: list[tuple[str, int]] = field(default_factory=list)  # Workers' heartbeats; -1 for no row.
-    memos_read: list[tuple[str, str]] = field(default_factory=list)
+    ledger_ids: list[str]  # No import has given the ledger another.
+    anchors: list[Head]  # Still in the log, so no failover has replaced it.
+    versions: list[tuple[str, int]]  # These streams have no later event.
+    versions_with_priority: list[tuple[str, int]]  # The same, whoever has asked for them.
+    new_ids: list[str]  # No host has started these.
+    inbox_read: list[tuple[str, int]]  # Ids and times of rows that are still there.
+    guards_read: list[tuple[int, int]]  # Not moved since this position.
+    leases_read: list[tuple[str, int]]  # Workers' heartbeats; -1 for no row.
+    memos_read: list[tuple[str, str]]
     # The projections
-    erasures: list[tuple[str, int]] = field(default_factory=list)  # The payloads of a stream before a version.
-    ranges_cleared: list[tuple[int, int]] = field(default_factory=list)  # Past one position, up to another.
-    listing: list[ListingRow] = field(default_factory=list)
-    labels: list[tuple[str, int]] = field(default_factory=list)
-    tallies: list[tuple[str, str, str, str, int, int]] = field(default_factory=list)
-    activity: list[tuple[int, str, int]] = field(default_factory=list)
-    due: list[DueRow] = field(default_factory=list)
-    due_removed: list[int] = field(default_factory=list)
+    erasures: list[tuple[str, int]]  # The payloads of a stream before a version.
+    ranges_cleared: list[tuple[int, int]]  # Past one position, up to another.
+    listing_added: list[ListingRow]
+    listing: list[ListingRow]
+    labels: list[tuple[str, int]]
+    tallies: list[tuple[str, str, str, str, int, int]]
+    activity: list[tuple[int, str, int]]
+    due: list[DueRow]
+    due_removed: list[int]
     # Lanes
-    released: list[int] = field(default_factory=list)  # Reserved rows that were not claimed after all.
-    lanes_requeued: list[tuple[str, int]] = field(default_factory=list)  # To the back, and no sooner than this.
-    lanes_held: list[HeldLane] = field(default_factory=list)
-    lanes_set: list[LaneRow] = field(default_factory=list)
-    lanes_removed: list[str] = field(default_factory=list)
-    lanes_woken: list[LaneRow] = field(default_factory=list)
-    flows_woken: list[tuple[str, int]] = field(default_factory=list)
-    limits_woken: list[tuple[str, int]] = field(default_factory=list)
-    all_woken: list[int] = field(default_factory=list)
-    lanes_rechecked: list[int] = field(default_factory=list)  # Wakes those that a clock ahead of this may have set.
+    released: list[int]  # Reserved rows that were not claimed after all.
+    lanes_requeued: list[tuple[str, int]]  # To the back, and no sooner than this.
+    lanes_held: list[HeldLane]
+    lanes_set: list[LaneRow]
+    lanes_removed: list[str]
+    lanes_woken: list[LaneRow]
+    flows_woken: list[tuple[str, int]]
+    limits_woken: list[tuple[str, int]]
+    all_woken: list[int]
+    lanes_rechecked: list[int]  # Wakes those that a clock ahead of this may have set.
     # Limits
-    guards_moved: list[int] = field(default_factory=list)
-    breaker_failures: list[tuple[str, int]] = field(default_factory=list)
-    breaker_times: list[tuple[str, int]] = field(default_factory=list)
+    guards_moved: list[int]
+    breaker_failures: list[tuple[str, int]]
+    breaker_times: list[tuple[str, int]]
     # Workers
-    leases: list[WorkerRow] = field(default_factory=list)
-    holdings: list[Holding] = field(default_factory=list)
-    workers_removed: list[str] = field(default_factory=list)
-    inbox_removed: list[str] = field(default_factory=list)
-    memos: list[tuple[str, int, str]] = field(default_factory=list)
-    memos_removed: list[str] = field(default_factory=list)
+    leases: list[WorkerRow]
+    holdings: list[Holding]
+    workers_removed: list[str]
+    inbox_removed: list[str]
+    memos: list[tuple[str, int, str]]
+    memos_removed: list[str]
+
+    def __init__(self, **lists: list[Any]) -> None:
+        self.__dict__ = lists
+
+    if not TYPE_CHECKING:  # Type checkers should go on refusing other names.
+
+        def __getattr__(self, name):
+            """A list is made when it is first used, since most commits need few of them."""
+            if name not in Changes.__annotations__:
+                raise AttributeError(name)
+            return self.__dict__.setdefault(name, [])
 
     @property
     def is_empty(self) -> bool:
         return not any(vars(self).values())
 
     def makes_work_due(self, now: int) -> bool:
-        unheld = self.flows_woken or self.limits_woken or self.all_woken or self.lanes_rechecked
-        return bool(unheld) or any(row.wake_at <= now for row in self.lanes_woken)
+        given = vars(self).get
+        unheld = given("flows_woken") or given("limits_woken") or given("all_woken") or given("lanes_rechecked")
+        return bool(unheld) or any(row.wake_at <= now for row in given("lanes_woken", ()))
 
     def take_priority(self, streams: Collection[str]) -> None:
         """It does not wait for those who have asked for these streams, and ends their priority."""

@@ -46,6 +46,8 @@ class Claimant:
     hung: Hung = field(default_factory=Hung)
     free_threads: float = math.inf
     thread_share: Callable[[str, list[StepSpec]], float] = lambda flow, steps: 0.0
+    is_alone: bool = False  # No other worker is live, so it reserves nothing. One that comes causes conflicts.
+    look_ahead: int = 0  # How many more to reserve and load, for its next claims.
     new_actor: Callable[[], str] | None = None  # Where each claim has a lease, and so a name, of its own.
 
 
@@ -55,6 +57,7 @@ class Claims:
     foreign_lanes: list[str] = field(default_factory=list)  # Due, but not for this claimant.
     deferred: bool = False  # Some of those are only waiting for its hung or waiting steps to return.
     threads_taken: float = 0.0
+    reserved: list[str] = field(default_factory=list)  # The ids that it looked ahead to.
     skipped_ids: set[str] = field(default_factory=set)
     no_room: bool = False
     more: bool = False  # Another look now would find more to do.
@@ -62,6 +65,7 @@ class Claims:
 
 def claim_due(batch: Batch, claimant: Claimant, read_lanes: bool = True) -> Claims:
     """Without `read_lanes`, the caller has just seen that no other work is waiting."""
+    batch.keep_unclaimed()
     rows = batch.store.due_lanes(batch.micros, LANES_PER_LOOK, claimant.skip_lanes) if read_lanes else []
     # A first rerun keeps the place that its attempt had. Anything else must not pass work that is waiting.
     newly_due = [each for each in batch.projector.newly_due(batch.now) if not rows or len(each.attempts) == 1]
@@ -70,7 +74,18 @@ def claim_due(batch: Batch, claimant: Claimant, read_lanes: bool = True) -> Clai
         _Look(batch, claimant, claims).over(rows)
     elif read_lanes:
         batch.evict_unclaimed()  # Other workers have taken them.
+    return _confirmed(batch, claims)
 
+
+def claim_each(batch: Batch, claimant: Claimant, ids: list[str]) -> Claims:
+    """Those that are in the cache and that no limit applies to, with no look at the lanes."""
+    due = [each for each in map(batch.execution, ids) if each.pending and each.pending.kind and not each.unreadable]
+    claims = _claim_at_once(batch, claimant, due)
+    claims.more = True
+    return _confirmed(batch, claims)
+
+
+def _confirmed(batch: Batch, claims: Claims) -> Claims:
     def confirm() -> None:
         claims.more |= batch.made_work_due or bool(batch.withdrawn)
         if batch.withdrawn:
@@ -187,20 +202,25 @@ class _Look:
         batch, queues = self._batch, self._queues(open_lanes)
         asked = self._reserve(queues)
         chosen: dict[DueRow, DueLane] = {}
+        ahead: list[DueRow] = []
         for open_lane, row in _in_turn(_in_turn(map(self._candidates, own)) for own in queues):
             if len(chosen) == self._room:
-                break
-            if row.id in self._claimant.skip_ids:
+                if len(ahead) == self._claimant.look_ahead:
+                    break
+                ahead += [row] if open_lane.is_plain else []
+            elif row.id in self._claimant.skip_ids:
                 self._claims.skipped_ids.add(row.id)
             elif self._has_room(open_lane):
                 chosen[row] = open_lane
                 self._claims.threads_taken += open_lane.thread_share
-        loaded = load_due(batch, list(chosen))
+        loaded = load_due(batch, [*chosen, *ahead])
+        self._claims.reserved = [row.id for row in loaded if row not in chosen]
+        loaded = [row for row in loaded if row in chosen]
         served = {row.id for row in loaded if self._offer(chosen[row], row)}
         for flow in dict.fromkeys(each.flow for each in asked):
             batch.after_commit(partial(setattr, flow, "last_turn", next(_turns)))
         for open_lane in asked:
-            self._requeue(open_lane, served)
+            self._requeue(open_lane, served.union(self._claims.reserved))
         self._claims.more |= self._room > 0 and (len(asked) < len(open_lanes) or len(loaded) < len(chosen))
 
     def _queues(self, open_lanes: list[DueLane]) -> list[list[list[DueLane]]]:
@@ -225,14 +245,15 @@ class _Look:
                 asked[each.row.key] = each
                 if not each.candidates:
                     each.asked_for = min(share, self._most_from(each)) + len(self._claimant.skip_ids)
+                    each.asked_for += self._claimant.look_ahead if each.is_plain else 0
         if counts := {key: each.asked_for for key, each in asked.items() if each.asked_for}:
             store, now = self._batch.store, self._batch.micros
-            for row in store.reserve(counts, now):
+            is_alone = self._claimant.is_alone
+            for row in store.due_rows(counts, now) if is_alone else store.reserve(counts, now):
                 asked[row.lane].candidates.append(row)
-            if in_order := [key for key in counts if asked[key].flow.policy.concurrency.limited]:
-                for row in store.first_rows(in_order, max(counts[key] for key in in_order)):
-                    if row.due_at <= now:
-                        asked[row.lane].first_rows.append(row)
+            in_order = {key: most for key, most in counts.items() if asked[key].flow.policy.concurrency.limited}
+            for row in store.due_rows(in_order, now) if in_order and not is_alone else ():
+                asked[row.lane].first_rows.append(row)
         return list(asked.values())
 
     def _most_from(self, due: DueLane) -> int:
@@ -244,7 +265,7 @@ class _Look:
         if not queue[0].flow.policy.concurrency.limited:
             return [(each, row) for each in queue for row in each.candidates]
         # Under a limit the oldest goes first, so none may pass a row that another worker has reserved.
-        firsts = [(each, row) for each in queue for row in (each.first_rows[: each.asked_for] or each.candidates)]
+        firsts = [(each, row) for each in queue for row in (each.first_rows or each.candidates)]
         firsts.sort(key=lambda first: first[1].position)
         return list(takewhile(lambda first: first[1] in first[0].candidates, firsts))
 
@@ -270,7 +291,8 @@ class _Look:
         """A lane that was served, or had nothing to give, goes to the back; one that found no room keeps its place."""
         tables, candidates = self._batch.tables, open_lane.candidates
         left = [each.position for each in candidates if each.id not in served]
-        tables.released += left
+        if not self._claimant.is_alone:
+            tables.released += left
         may_have_more = bool(left) or len(candidates) >= open_lane.asked_for
         # This look's own claims may have taken the last place. Where others keep freeing places, a hold would
         # conflict again, and take the claims with it.

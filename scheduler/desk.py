@@ -6,6 +6,7 @@ forgot, runs out however busy and healthy the rest of that executor is.
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -16,13 +17,14 @@ from ..domain import attempts
 from ..domain.errors import StoreUnavailable
 from ..domain.execution import ExecutionState
 from ..domain.outcomes import Outcome
-from ..domain.times import EPOCH, to_micros
+from ..domain.times import EPOCH, ZERO, to_micros
 from .assignments import Assignment
 from .batch import Batch
 from .changes import Holding, WorkerRow
-from .claims import LANES_PER_LOOK, Claimant, Claims, claim_due
+from .claims import LANES_PER_LOOK, Claimant, Claims, claim_due, claim_each
 from .classify import timeout_failure
 from .inbox import absorb_inbox
+from .look_ahead import LookAhead
 from .presence import Presence
 from .reports import ReportOutcome
 from .sweeper import Sweeper
@@ -64,6 +66,9 @@ class Executor(NamedTuple):
     entry: str | None = None
     holdings: Callable[[Batch], list[Holding]] = lambda batch: []
 
+    def new_actor(self) -> str:
+        return f"{self.name}/{secrets.token_hex(6)}"
+
 
 class ExternalClaims:
     """One process's. It also does what a worker's tick does besides claiming, since there may be no worker."""
@@ -71,6 +76,7 @@ class ExternalClaims:
     def __init__(self, writer: Writer, presence: Presence) -> None:
         self._writer, self._presence, self._sweeper = writer, presence, Sweeper(presence)
         self._swept_at = 0.0, 0.0
+        self._look_aheads: dict[str, LookAhead] = defaultdict(LookAhead)
         self._announced_at: dict[str, tuple[float, float]] = {}
 
     def claim(self, executor: Executor, claimant: Claimant) -> list[Held]:
@@ -84,9 +90,9 @@ class ExternalClaims:
                     break
                 raise
             held += new
-            claimant = _after(claimant, claims)
             if len(held) >= wanted:
                 break
+            claimant = _after(claimant, claims)
             absorbs = not claims.more and self._writer.store.in_inbox()
             if not (claims.more or absorbs):
                 break
@@ -103,15 +109,29 @@ class ExternalClaims:
                 break
         now = to_micros(store.now())
         keys = [row.key for row in store.due_lanes(now, LANES_PER_LOOK, onlooker.skip_lanes)]
-        due = sum(row.due_at <= now for row in store.first_rows(keys, most)) if keys else 0
+        due = len(store.due_rows(dict.fromkeys(keys, most), now)) if keys else 0
         # A lane whose rows are gone stays due, and hides others, until someone with room has looked at it.
         return min(max(due, bool(keys)), most), onlooker
 
     def report(
-        self, ticket: Ticket, outcome: Outcome | None, can_run: Callable[[Assignment], bool] | None = None
+        self,
+        ticket: Ticket,
+        outcome: Outcome | None,
+        can_run: Callable[[Assignment], bool] | None = None,
+        then_claim: tuple[Executor, Claimant] | None = None,
     ) -> Held | None:
-        """Returns the claim's next move; None once the claim is over. Without an outcome it is handed back."""
-        return self._writer.submit(partial(_report, ticket, outcome, can_run), ticket.worker)
+        """Returns the claim's next move. Without an outcome the attempt is handed back.
+
+        Once the claim is over it returns None or, with `then_claim`, a new claim made in the same commit.
+        """
+
+        def command(batch: Batch) -> Held | None:
+            held = _report(ticket, outcome, can_run, batch)
+            if held or not then_claim:
+                return held
+            return next(iter(self._claim(*then_claim, False, batch)[1]), None)
+
+        return self._writer.submit(command, ticket.worker)
 
     def renew(self, executor: Executor, deadlines: Sequence[tuple[Ticket, datetime | None]]) -> list[bool]:
         """Says of each claim whether it still stands. One that is past its move's deadline has timed out."""
@@ -124,6 +144,7 @@ class ExternalClaims:
         return self._writer.submit(command, executor.name)
 
     def _claim(self, executor: Executor, claimant: Claimant, absorbs: bool, batch: Batch) -> tuple[Claims, list[Held]]:
+        batch.by = executor.name
         self._announce(batch, executor)
         if _has_passed(_SWEEP_SECONDS, self._swept_at, batch):
             self._presence.enter()  # Its heartbeat tells the sweeper a lost engine from an outage of the database.
@@ -132,13 +153,25 @@ class ExternalClaims:
             absorbs = absorbs or batch.store.in_inbox()
         if absorbs:
             absorb_inbox(batch)
-        claims = claim_due(batch, replace(claimant, new_actor=lambda: f"{executor.name}/{secrets.token_hex(6)}"))
+        claims = self._look(executor, claimant, batch)
         held = []
         for assignment in claims.assignments:
             worker = batch.execution(assignment.execution_id).attempts[-1].worker
             _keep_lease(batch, worker, executor.lease)
             held.append(Held.of(assignment, worker, executor.lease, batch.now))
         return claims, held
+
+    def _look(self, executor: Executor, claimant: Claimant, batch: Batch) -> Claims:
+        """Reads the lanes only if neither a report in this commit nor an earlier look has left it something."""
+        if not claimant.room:
+            return claim_due(batch, claimant)
+        ahead = self._look_aheads[executor.entry or executor.name]
+        claimant = replace(claimant, look_ahead=ahead.size(), new_actor=executor.new_actor)
+        first_reruns = [each.id for each in batch.projector.newly_due(batch.now) if len(each.attempts) == 1]
+        ids = first_reruns[: claimant.room] or ahead.next_ids(claimant.room)
+        claims = claim_each(batch, claimant, ids) if ids else claim_due(batch, claimant)
+        batch.after_commit(lambda: ahead.note(ids, claims.reserved, found_work=bool(ids or claims.assignments)))
+        return claims
 
     def _announce(self, batch: Batch, executor: Executor) -> None:
         entry, interval = executor.entry, min(executor.lease.total_seconds() / 10, _SWEEP_SECONDS)
@@ -195,8 +228,11 @@ def _stands(execution: ExecutionState, ticket: Ticket) -> bool:
 
 def _renew(batch: Batch, ticket: Ticket) -> bool:
     """Says whether the claim still stands."""
-    stands = _stands(batch.execution(ticket.execution_id), ticket)
-    _keep_lease(batch, ticket.worker, ticket.lease) if stands else batch.end_lease(ticket.worker)
+    execution = batch.execution(ticket.execution_id)
+    if not (stands := _stands(execution, ticket)):
+        batch.end_lease(ticket.worker)
+    elif not ZERO < batch.now - execution.changed_at < ticket.lease / 100:  # Its claim has only just taken the lease.
+        _keep_lease(batch, ticket.worker, ticket.lease)
     return stands
 
 

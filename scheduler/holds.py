@@ -38,6 +38,11 @@ class DueLane:
         return line_of(self.flow.id, self.flow.policy.concurrency.group, self.lane.share)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether its rows can be claimed with no regard to what else is running."""
+        return not (self.guarded or self.lane.runs_apart) and self.lane.kind is not None
+
+    @property
     def whole_flow(self) -> str:
         return line_of(self.flow.id, None, None)
 
@@ -98,7 +103,8 @@ class Holds:
             self._batch.check_guards(claims_guard(due.whole_flow), endings_guard(due.whole_flow))
         if limits.attempts is not None or (limits.reruns is not None and due.is_rerun):
             self._batch.check_guards(claims_guard(due.line))
-        if self._running is not None and execution.claim:
+        # An earlier look of the same commit may have claimed it, and then it is counted already.
+        if self._running is not None and execution.claim and all(each.id != execution.id for each in self._running):
             self._running.append(running_as(execution))
 
     def record(self, due: DueLane, hold: Hold) -> bool:
@@ -137,7 +143,9 @@ def running_now(batch: Batch) -> list[Running]:
     """On any worker, once this unit of work is committed."""
     batch.begin_guarded_reads()
     changed = {each.id: each for each in batch.projector.changed}
-    others = [each for each in batch.store.running() if each.id not in changed]
+    head, running = batch.store.running_at_head()
+    batch.anchor(head)  # A commit shows before it is synced, so a crash may take back a claim or an ending in it.
+    others = [each for each in running if each.id not in changed]
     return others + [running_as(each) for each in changed.values() if each.claim]
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from ..domain.errors import LedgerError, NotAllowed
 from .event_loops import StepLoop
+from .garbage import fewer_collections
 from .runner import Runner
 from .store import Store
 from .tasks import calling_task
@@ -108,6 +109,7 @@ class Loop:
     def _work(self) -> None:
         failures = 0
         while True:
+            self._runner.let_quick_steps_finish()
             self._alarm.clear()
             workers = self._workers
             if not workers:
@@ -119,7 +121,8 @@ class Loop:
                 self._runner.configure(max(each.threads for each in active), active[0].variables, event_loop)
             capacity = max((each.concurrency for each in active), default=0)
             try:
-                report = self._ticker.tick(capacity, stopping=not active, check_rest=bool(drains))
+                with fewer_collections(len(self._runner.runs)):
+                    report = self._ticker.tick(capacity, stopping=not active, check_rest=bool(drains))
                 failures = 0
                 if interrupt := self._runner.interrupt:
                     self._runner.interrupt = None
@@ -164,7 +167,7 @@ class Loop:
                 if backlog.position == position:
                     ticker.ask_to_be_woken()
                     continue
-                wait = min(wait, _FIRST_POLL_SECONDS if position is None else _BUSY_POLL_SECONDS)
+                wait = min(wait, ticker.deference or (_FIRST_POLL_SECONDS if position is None else _BUSY_POLL_SECONDS))
             position = backlog.position
             if alarm.wait(min(wait, self._store.poll_interval, left)):
                 return

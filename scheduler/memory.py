@@ -24,6 +24,7 @@ class Memory:
     aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
     anchors: list[Head] = field(default_factory=list)  # The last commit, and the newest event of each read since.
     unclaimed: set[str] = field(default_factory=set)
+    claims_work: bool = False  # A process that only starts executions will not need them again.
 
     def clear(self) -> None:
         self.aggregates.clear()
@@ -47,7 +48,7 @@ class Memory:
             if aggregate is None and stream != LedgerState.prefix:
                 self.aggregates.pop(stream, None)
             elif type(aggregate) is ExecutionState and not aggregate.claim:
-                if len(self.unclaimed) < _MOST_UNCLAIMED and _is_small_and_due(aggregate, now):
+                if self.claims_work and len(self.unclaimed) < _MOST_UNCLAIMED and _is_small_and_due(aggregate, now):
                     self.unclaimed.add(stream)
                 else:
                     del self.aggregates[stream]

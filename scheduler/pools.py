@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from .tasks import Task
 
 IDLE_SECONDS = 30.0
+_GATHER_SECONDS = 0.01
 
 DEFAULT_THREADS = 32
 """Sync steps at work at once in one process. Each may hold a database connection, of which PostgreSQL allows 100."""
@@ -34,6 +35,7 @@ class Threads:
         self._resuming: dict[Task, threading.Event] = {}  # They get a slot before any that is queued.
         self._idle: list[threading.Lock] = []  # Each idle thread waits on a lock of its own.
         self._guard = threading.Lock()
+        self._all_begun = threading.Event()
         self._one_is_coming = False
         self._closed = False
 
@@ -43,7 +45,13 @@ class Threads:
             task.queued_at = now
         with self._guard:
             self._queue.extend(tasks)
+            self._all_begun.clear()
             self._fill_slots()
+
+    def let_queue_empty(self) -> None:
+        """Waits a moment while quick steps are being worked off, so that their outcomes share one commit."""
+        if self._queue and not self.is_full():
+            self._all_begun.wait(_GATHER_SECONDS)
 
     def resize(self, limit: int) -> None:
         with self._guard:
@@ -166,6 +174,7 @@ class Threads:
         try:
             task = self._queue.popleft()
         except IndexError:
+            self._all_begun.set()
             return None
         self._slots[task] = now
         return task
@@ -178,6 +187,8 @@ class Threads:
             self._resume()
             if self._taken < self.limit and (task := self._pass_slot_on(time.monotonic())):
                 self._taken += 1
+                if self.is_full():  # The rest have to wait.
+                    self._all_begun.set()
                 return task
             self._idle.append(bell)
             return None

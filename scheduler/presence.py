@@ -26,6 +26,8 @@ from .writer import Writer
 
 log = logging.getLogger("rerun_ledger")
 
+WORKER_PREFIX = "worker:"
+
 _STEP_BACK_SECONDS = 2.0
 
 
@@ -38,7 +40,7 @@ def checked_lease(lease: float | timedelta | str) -> timedelta:
 
 class Presence:
     def __init__(self, writer: Writer, codebook: Codebook, lease: timedelta, clock_is_manual: bool) -> None:
-        self.id = f"worker:{secrets.token_hex(4)}"
+        self.id = f"{WORKER_PREFIX}{secrets.token_hex(4)}"
         self.working = False
         self.lease = lease
         self._writer, self._codebook = writer, codebook

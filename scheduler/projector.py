@@ -45,8 +45,7 @@ def deadline_lane(execution: ExecutionState, flow: FlowState) -> LaneRow | None:
 
 
 class Projector:
-    def __init__(self, flow_named: Callable[[str], FlowState | None]) -> None:
-        self._flow_named = flow_named
+    def __init__(self) -> None:
         self.changed: dict[ExecutionState, Before] = {}
         self._flows: dict[FlowState, bool] = {}  # True where its pending reruns need a review.
         self._wakes_all = False
@@ -76,7 +75,7 @@ class Projector:
             if not before.was_due and (pending := execution.pending) and pending.kind and pending.due_at <= now
         ]
 
-    def project(self, changes: Changes, now: int) -> None:
+    def project(self, changes: Changes, now: int, flow_named: Callable[[str], FlowState | None]) -> None:
         self._list(changes)
         wakes = _Wakes()
         for asked in changes.lanes_woken:  # One statement may not name a lane twice.
@@ -90,7 +89,7 @@ class Projector:
                     wakes.lane(Lane(execution.flow, SET_ASIDE).key, now + RECHECK_MICROS)
             elif before.was_due:
                 changes.due_removed.append(execution.position)
-            flow = self._flow_named(execution.flow)
+            flow = flow_named(execution.flow)
             if flow and row and row.hold != NOT_HELD and (lane := deadline_lane(execution, flow)):
                 wakes.lane(lane.key, lane.wake_at)
             if not flow or is_guarded(flow) or execution.group or before.group:
@@ -115,7 +114,7 @@ class Projector:
         tallies: dict[Tally, int] = {}
         activity: list[tuple[int, str]] = []
         for execution, before in self.changed.items():
-            changes.listing.append(listing_row(execution))
+            (changes.listing if before.tally else changes.listing_added).append(listing_row(execution))
             tally = tally_of(execution)
             tallies[tally] = tallies.get(tally, 0) + 1
             if before.tally:

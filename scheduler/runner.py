@@ -116,6 +116,9 @@ class Runner:
         if len(on_loop) < len(fresh):
             self._threads.start([task for task in fresh if not task.code.is_async])
 
+    def let_quick_steps_finish(self) -> None:
+        self._threads.let_queue_empty()
+
     def gather(self) -> None:
         """Moves steps that are finished, overdue or unable to begin into `results`."""
         stranded = self._loops.stranded()

@@ -45,14 +45,20 @@ class Backlog(NamedTuple):
 
     position: int  # Of the log's head.
     wake_at: int | None  # Of the first lane.
-    has_inbox: bool
+    due_at: int | None  # Of that lane's first row.
+    inbox_at: int | None  # Of the oldest start in the inbox, by its host's clock.
     will_wake: bool  # The `SLEEPING` memo is there, or the database wakes nobody anyway.
     has_running: bool  # Known only if asked for.
 
     def seconds_until_work(self, now: int) -> float:
-        if self.has_inbox:
+        if self.inbox_at is not None:
             return 0
         return math.inf if self.wake_at is None else (self.wake_at - now) / 1e6
+
+    def seconds_waited(self, now: int) -> float:
+        """By the work that is due."""
+        since = self.due_at or self.wake_at if self.wake_at is not None and self.wake_at <= now else None
+        return max((abs(now - each) / 1e6 for each in (since, self.inbox_at) if each is not None), default=0)
 
 
 class Loaded(NamedTuple):
@@ -110,16 +116,19 @@ class Store(Protocol):
 
     def find_lane(self, key: str) -> LaneRow | None: ...
 
-    def first_rows(self, keys: Collection[str], limit: int) -> list[DueRow]:
-        """Of each lane, due or not."""
+    def due_rows(self, counts: Mapping[str, int], now: int) -> list[DueRow]:
+        """The first so many rows of each lane, if they are due, whoever has reserved them."""
 
     def reserve(self, counts: Mapping[str, int], now: int) -> list[DueRow]:
         """Up to so many due rows of each lane, which other workers then pass over for a moment."""
 
     def not_held_by(self, key: str, reason: str, limit: int) -> list[DueRow]: ...
 
-    def running(self, but_on: Collection[str] = ()) -> list[Running]:
+    def running(self, but_on: Collection[str]) -> list[Running]:
         """Those on the workers `but_on` are left out."""
+
+    def running_at_head(self) -> tuple[Head, list[Running]]:
+        """All of them, and the last event of the log as it stood at the same moment."""
 
     def oldest(self, flow: str, statuses: Iterable[str], after: int, limit: int) -> list[tuple[int, str]]:
         """Positions and ids, in order."""

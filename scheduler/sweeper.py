@@ -9,12 +9,14 @@ from ..domain.times import to_micros
 from .batch import Batch
 from .changes import WorkerRow
 from .chores import PIECE
-from .presence import Presence
+from .presence import WORKER_PREFIX, Presence
 
 
 class Sweeper:
     def __init__(self, presence: Presence) -> None:
         self._presence = presence
+        self.rank = 0  # Among the live workers, by id.
+        self.is_alone = False
         self._last_heard: dict[str, tuple[int, float]] = {}
 
     def sweep(self, batch: Batch, held_here: Collection[str] | None) -> None:
@@ -25,6 +27,8 @@ class Sweeper:
         self._listen(others.values())
         expired = self._expired(batch, others.values())
         alive = {id for id, row in others.items() if row.working and id not in expired}
+        self.is_alone = not alive
+        self.rank = sum(id < me and id.startswith(WORKER_PREFIX) for id in alive)
         running = batch.store.running(but_on=alive if held_here is not None else {*alive, me})
         gone = {each.id: each.worker for each in running if each.worker != me or each.id not in (held_here or ())}
         if any(worker != me and worker not in alive and worker not in expired for worker in gone.values()):

@@ -18,6 +18,7 @@ from .claims import Claimant, Claims, claim_due
 from .codebook import Codebook
 from .context import Run
 from .inbox import absorb_inbox
+from .pace import Pace
 from .presence import Presence
 from .reports import ReportOutcome
 from .runner import Runner
@@ -52,7 +53,8 @@ class Ticker:
         self.foreign_lanes: set[str] = set()
         self.sweep_at = self._glance_at = 0.0
         self.expects_work = True  # Set by whoever learns that a lane may be due.
-        self._has_inbox = False
+        self._has_inbox = self._is_draining = False
+        self._pace = Pace()
         self._unsettled = True  # No look has been committed yet, or the last one was not.
         self._deferred_at: int | None = None  # `BlockedSteps.changes` when lanes were first passed over for them.
 
@@ -73,7 +75,7 @@ class Ticker:
             Job(ReportOutcome.of(run.assignment, outcome, go_on=not stopping), me, OnConflict.REPEAT)
             for run, outcome in results
         ]
-        is_draining, check_rest = check_rest, check_rest and not runner.runs
+        self._is_draining, check_rest = check_rest, check_rest and not runner.runs
         look: Job[Any] = Job(_claim_nothing, me)
         if not stopping:
             look = Job(self._planned_look(reports, capacity, check_rest), me, OnConflict.LEAVE_OUT)
@@ -105,7 +107,7 @@ class Ticker:
         more |= self._has_inbox and not stopping
         awaits_hung_steps = bool(claims.skipped_ids) or self._deferred_at is not None
         at_rest = False
-        if is_draining and not (stopping or more or runner.runs or claims.no_room):
+        if self._is_draining and not (stopping or more or runner.runs or claims.no_room):
             backlog = self.poll(with_running=True)
             at_rest = not backlog.has_running and (bool(claims.skipped_ids) or self.seconds_until_work(backlog) > 0)
         return TickReport(more, at_rest, awaits_hung_steps)
@@ -113,12 +115,20 @@ class Ticker:
     def poll(self, with_running: bool = False) -> Backlog:
         self._glance_at = time.monotonic() + GLANCE_SECONDS
         backlog = self._writer.store.backlog(self.foreign_lanes, with_running)
-        self._has_inbox = backlog.has_inbox
-        self.expects_work |= self.seconds_until_work(backlog) <= 0
+        self._pace.note(backlog.position, self._sweeper.rank)
+        is_due = self.seconds_until_work(backlog) <= 0
+        self._has_inbox = is_due and backlog.inbox_at is not None
+        self.expects_work |= is_due
         return backlog
 
     def seconds_until_work(self, backlog: Backlog) -> float:
-        return backlog.seconds_until_work(to_micros(self._writer.store.now()))
+        now, deference = to_micros(self._writer.store.now()), self.deference
+        seconds = backlog.seconds_until_work(now)
+        return seconds if not deference or (seconds <= 0 and backlog.seconds_waited(now) >= deference) else deference
+
+    @property
+    def deference(self) -> float:
+        return 0 if self._is_draining else self._pace.deference
 
     def ask_to_be_woken(self) -> None:
         self._writer.submit(lambda batch: batch.set_memo(SLEEPING), self._presence.id)
@@ -178,6 +188,7 @@ class Ticker:
             skip_ids=runner.unclaimable(ended),
             may_run_apart=runner.running_apart.issubset(idle),
             skip_flows=runner.blocked.crowded_flows(capacity),
+            is_alone=self._sweeper.is_alone,
             hung=runner.blocked.hung(),
             free_threads=runner.free_threads(idle),
             thread_share=runner.thread_share,

@@ -36,13 +36,13 @@ def is_usable(row: Sequence[Any], flow_named: Callable[[str], FlowState | None])
 def chore_lanes(histories: Iterable[list[Recorded]], now: datetime) -> Changes:
     """As if each of the flows' events had only just been recorded."""
     flows: dict[str, FlowState] = {}
-    projector, changes = Projector(flows.__getitem__), Changes()
+    projector, changes = Projector(), Changes()
     for history in histories:
         if flow := FlowState.fold(None, history):
             flows[flow.id] = flow
             for recorded in history:
                 projector.note(flow, recorded.event)
-    projector.project(changes, to_micros(now))
+    projector.project(changes, to_micros(now), flows.get)
     return changes
 
 

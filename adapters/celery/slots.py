@@ -37,6 +37,7 @@ class Slots:
 
     def __init__(self, core: Core) -> None:
         self.core, self.blocked = core, BlockedSteps()
+        self.executor = desk.Executor(_ACTOR, core.lease)
         self._all: list[_Slot] = []
         self._idle: list[_Slot] = []
         self._claiming = threading.Lock()
@@ -49,30 +50,37 @@ class Slots:
             else:
                 self._all.append(slot := _Slot(self))
         claims, stop_at = 0, time.monotonic() + TURN_SECONDS
+
+        def next_claimant() -> Claimant | None:
+            goes_on = time.monotonic() < stop_at and (not is_wanted or is_wanted())
+            return self._claimant(is_substitute=bool(is_wanted)) if goes_on else None
+
         try:
-            while time.monotonic() < stop_at and (not is_wanted or is_wanted()) and self._claim(slot, bool(is_wanted)):
-                claims += 1
-                slot.work()
+            while self._claim(slot, next_claimant):
+                claims += slot.work(next_claimant)
         finally:
             self._idle.append(slot)
         return claims
 
-    def _claim(self, slot: "_Slot", is_substitute: bool) -> bool:
-        core, blocked = self.core, self.blocked
+    def _claim(self, slot: "_Slot", next_claimant: Callable[[], Claimant | None]) -> bool:
         with self._claiming:
-            blocked.log_hung()
-            holders = [held for each in self._all if (held := each.held) and not each.is_waiting()]
-            claimant = Claimant(
-                room=1,
-                has_code=core.codebook.has_all,
-                skip_ids=blocked.execution_ids(),
-                may_run_apart=not any(held.assignment.runs_apart for held in holders),
-                skip_flows=blocked.crowded_flows(1) if is_substitute else (),
-                hung=blocked.hung(),
-            )
-            claimed = core.node.external_claims.claim(desk.Executor(_ACTOR, core.lease), claimant)
+            claimant = next_claimant()
+            claimed = self.core.node.external_claims.claim(self.executor, claimant) if claimant else []
             slot.held = claimed[0] if claimed else None
         return bool(claimed)
+
+    def _claimant(self, is_substitute: bool) -> Claimant:
+        blocked = self.blocked
+        blocked.log_hung()
+        holders = [held for each in self._all if (held := each.held) and not each.is_waiting()]
+        return Claimant(
+            room=1,
+            has_code=self.core.codebook.has_all,
+            skip_ids=blocked.execution_ids(),
+            may_run_apart=not any(held.assignment.runs_apart for held in holders),
+            skip_flows=blocked.crowded_flows(1) if is_substitute else (),
+            hung=blocked.hung(),
+        )
 
 
 class _Slot:
@@ -90,7 +98,9 @@ class _Slot:
     def is_waiting(self) -> bool:
         return not self._slots.blocked.waiting_runs().isdisjoint(list(self._runner.runs.values()))
 
-    def work(self) -> None:
+    def work(self, next_claimant: Callable[[], Claimant | None]) -> int:
+        """Returns how many claims it worked on: the report that ends one may bring the next."""
+        claims = 1
         assert self.held is not None
         self._variables = contextvars.copy_context()
         self._runner.configure(DEFAULT_THREADS, self._variables)
@@ -100,14 +110,22 @@ class _Slot:
                 self._wait_for_result(self.held.ticket)
                 if self.held:
                     run, outcome = self._runner.results.pop()
-                    self._record(self.held.ticket, outcome)
-                    self._runner.carry_on([(run, self.held and self.held.assignment)])
+                    ticket = self.held.ticket
+                    if claimant := next_claimant():  # Made outside `Slots`' lock, so nothing that runs apart.
+                        claimant.may_run_apart, claimant.skip_ids = False, self._runner.unclaimable([run])
+                    self._record(ticket, outcome, claimant)
+                    if self.held and self.held.ticket.worker != ticket.worker:
+                        claims += 1
+                        self._runner.carry_on([(run, None), (None, self.held.assignment)])
+                    else:
+                        self._runner.carry_on([(run, self.held and self.held.assignment)])
         except SoftTimeLimitExceeded:
             if self.held:
                 self._record(self.held.ticket, _OUT_OF_TIME)
             raise
         finally:
             self.clear()
+        return claims
 
     def clear(self) -> None:
         """Gives back whatever it still holds; if that fails, the lease runs out."""
@@ -136,9 +154,7 @@ class _Slot:
                 self._substitute.start()
             if time.monotonic() >= renew_at:
                 renew_at = time.monotonic() + interval
-                if not self._persist(
-                    partial(self._claims.renew, desk.Executor(_ACTOR, ticket.lease), [(ticket, None)])
-                )[0]:
+                if not self._persist(partial(self._claims.renew, self._slots.executor, [(ticket, None)]))[0]:
                     self.held = None
                     return
             self._alarm.wait(min(renew_at - time.monotonic(), runner.seconds_to_next_timeout(), TURN_SECONDS))
@@ -151,12 +167,13 @@ class _Slot:
                     continue
             time.sleep(_SUBSTITUTE_POLL_SECONDS)
 
-    def _record(self, ticket: desk.Ticket, outcome: Outcome | None) -> None:
+    def _record(self, ticket: desk.Ticket, outcome: Outcome | None, then: Claimant | None = None) -> None:
         if outcome is None:
             self.held = None
             self._claims.report(ticket, None)
         else:
-            self.held = self._persist(partial(self._claims.report, ticket, outcome))
+            then_claim = (self._slots.executor, then) if then else None
+            self.held = self._persist(partial(self._claims.report, ticket, outcome, None, then_claim))
 
     def _persist(self, call: Callable[[], T]) -> T:
         """An outage of the database must not cost a step its result."""

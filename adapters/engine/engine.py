@@ -61,9 +61,7 @@ class Engine:
         """The first step of up to `limit` due attempts; none if nothing is due. It also recovers lost claims."""
         if not isinstance(limit, int) or not 1 <= limit <= MAX_CLAIM:
             raise InvalidArgument(f"limit must be a whole number from 1 to {MAX_CLAIM}, got {limit!r}.")
-        if not (self.step_types or self.flows):
-            raise InvalidArgument(f"Engine {self.name!r} can run nothing yet. Give it step_types or flows.")
-        claimed = self._claims().claim(self._executor, Claimant(limit, self._can_run))
+        claimed = self._claims().claim(self._executor, self._claimant(limit))
         return [Job.of(each, self._ledger_id) for each in claimed]
 
     def report(
@@ -74,16 +72,19 @@ class Engine:
         goto: str | None = None,
         error: BaseException | None = None,
         skipped: bool = False,
+        claim_next: bool = False,
     ) -> Job | None:
         """Records how the job went, renews the lease, and returns the attempt's next job.
 
         None means that the claim is over: the attempt ended, reached a delay, or was lost before this report.
         A repeated report is recorded once, so one whose reply was lost can be sent again.
         `error` is a `StepError`, or any exception, which is then classified as a step's would be.
+        With `claim_next`, a claim that is over gives way to a new one in the same commit, if work is due.
         """
         read = Token.read(token, self._ledger_id)
         outcome = self._outcome(read, output, goto, error, skipped)
-        held = self._claims().report(read.ticket, outcome, self._can_go_on)
+        then_claim = (self._executor, self._claimant(1)) if claim_next else None
+        held = self._claims().report(read.ticket, outcome, self._can_go_on, then_claim)
         return held and Job.of(held, self._ledger_id)
 
     def heartbeat(self, tokens: Iterable[str]) -> list[str]:
@@ -95,6 +96,11 @@ class Engine:
     def hand_back(self, token: str) -> None:
         """Gives the attempt up with nothing spent. Its next claim begins at the step that has no report."""
         self._claims().report(Token.read(token, self._ledger_id).ticket, None)
+
+    def _claimant(self, room: int) -> Claimant:
+        if not (self.step_types or self.flows):
+            raise InvalidArgument(f"Engine {self.name!r} can run nothing yet. Give it step_types or flows.")
+        return Claimant(room, self._can_run)
 
     def _can_run(self, flow: str, steps: list[StepSpec]) -> bool:
         """Never a background step: its result reaches the next one in a worker's memory."""

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from ...domain import requests
 from ...domain.errors import BatchTooLarge, InvalidArgument
 from ...domain.names import checked_labels, checked_name
+from ...scheduler.garbage import fewer_collections
 from ...scheduler.inbox import InboxFirst
 from ...scheduler.starts import StartExecutions
 from .core import Core
@@ -93,7 +94,8 @@ def _start(
     command, actor = StartExecutions(flow_name, starts, own_labels, ids_are_new), checked_name(by, "by")
     while True:
         try:
-            return core.node.start(command, actor)
+            with fewer_collections(len(starts)):
+                return core.node.start(command, actor)
         except InboxFirst:
             core.absorb_inbox()
             command.follows_inbox = True

@@ -53,6 +53,10 @@ def _upsert(
     return Statement(name, given, f"{insert} ON CONFLICT ({key}) DO {action}")
 
 
+def _insert(name: str, table: str, given: dict[str, object]) -> Statement:
+    return Statement(name, given, f"INSERT INTO {{{table}}} SELECT * FROM given")
+
+
 def _delete(name: str, table: str, column: str, kind: object) -> Statement:
     return Statement(name, {"key": kind}, f"DELETE FROM {{{table}}} WHERE {column} {{in_keys}}")
 
@@ -132,6 +136,7 @@ WRITES = (
         Statement("ranges_cleared", {"after": int, "until": int}, f"DELETE FROM {{{table}}} WHERE {_IN_RANGE}")
         for table in ("executions", "due")
     ),
+    _insert("listing_added", "executions", _columns(ListingRow, position=Position)),
     _upsert("listing", "executions", _columns(ListingRow, position=Position), "position", *_LISTING_CHANGES),
     _upsert("labels", "labels", {"label": str, "position": Position}, "label, position"),
     _upsert(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import orjson
 import sqlalchemy as sa
@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from ...domain.chain import GENESIS
 from ...domain.errors import ConnectionLost, NotAllowed, StoreUnavailable
 from ...scheduler.changes import Changes, Head
+from .mapper import LogRow
 from .scheduler_queries import Query
 from .schema import FORMAT, Tables, tables_in
 
@@ -20,16 +21,6 @@ EMPTY = Head(0, GENESIS)
 
 T = TypeVar("T")
 Rows = Sequence[Sequence[Any]]
-
-
-class NewEvent(NamedTuple):
-    """A row of the log before it has a place in the chain. The first four names are those of eventsourcing."""
-
-    originator_id: str
-    originator_version: int
-    topic: str
-    state: bytes
-    payload: bytes | None = None  # The salt, then the data.
 
 
 def packed(values: Collection[str] | Collection[int]) -> str:
@@ -168,7 +159,7 @@ class Database(ABC):
         """`shared` allows a database that has other tables."""
 
     @abstractmethod
-    def commit(self, events: Sequence[NewEvent], changes: Changes) -> Head:
+    def commit(self, events: Sequence[LogRow], changes: Changes) -> Head:
         """Returns the log's new head once that is durable. Raises `StaleRead` if a check fails."""
 
     @abstractmethod

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from ...domain.chain import SALT_BYTES, payload_digest
 from ...domain.errors import DamagedLog
-from ...domain.events import EVENTS, Decision, Event, Recorded
+from ...domain.events import EVENTS, Decision, Event, Recorded, new_recorded
 
 _ENCRYPTED = b"rerun-encrypted:\xff"
 """Begins an encrypted payload. A plain one has UTF-8 after its 16 bytes of salt, and so never has that last byte."""
@@ -20,7 +20,6 @@ _ENCRYPTED = b"rerun-encrypted:\xff"
 _REPEATED = {name for name, kind in EVENTS.items() if not issubclass(kind, Decision)}
 _MOST_BYTES_SHARED = 500
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
-_recorded = partial(tuple.__new__, Recorded)  # Half the time of its constructor.
 
 
 class LogRow(Notification):
@@ -114,7 +113,7 @@ class LedgerMapper(Mapper[str]):
             if payload[: len(_ENCRYPTED)] == _ENCRYPTED:
                 payload = self._decrypted(row.id, payload, digest)
             payload = payload[SALT_BYTES:]
-        return _recorded((row.originator_id, row.originator_version, row.id, at, by, event, payload))
+        return new_recorded((row.originator_id, row.originator_version, row.id, at, by, event, payload))
 
     def field_of(self, position: int, name: str, state: bytes, field: str) -> Any:
         """One that the event must have, as JSON. It is upcast but not validated, for passes over the whole log."""

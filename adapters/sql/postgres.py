@@ -19,7 +19,9 @@ from psycopg import generators, pq
 
 from ...domain.errors import ConnectionLost, StoreUnavailable
 from ...scheduler.changes import Changes, Head, StaleRead
-from .database import LOCK_WAIT_SECONDS, Database, DuplicateKey, NewEvent, Rows, once_more_if_disconnected
+from .database import LOCK_WAIT_SECONDS, Database, DuplicateKey, Rows, once_more_if_disconnected
+from .mapper import LogRow
+from .postgres_arrays import event_columns
 from .postgres_connections import NO_TIMEOUTS, POOL_WAIT_SECONDS, Connections
 from .postgres_deadline import deadline_of
 from .postgres_routines import LOCK_CLASS, Routines
@@ -77,6 +79,7 @@ class Postgres(Database):
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
+        self._connections.return_kept()
         with super().connect() as connection:
             try:
                 yield connection
@@ -96,7 +99,12 @@ class Postgres(Database):
         finally:
             snapshots.release()
 
+    def close(self) -> None:
+        self._connections.return_kept()
+        super().close()
+
     def after_fork(self) -> None:
+        self._connections.return_kept()  # Outside a transaction, that sends nothing on the parent's socket.
         super().after_fork()
         self._snapshots = threading.Semaphore(MOST_SNAPSHOTS)
 
@@ -155,15 +163,14 @@ class Postgres(Database):
                     f"{self.where} lacks this release's stored routines, and this role may not create them. {_MIGRATE}"
                 ) from error
 
-    def commit(self, events: Sequence[NewEvent], changes: Changes) -> Head:
+    def commit(self, events: Sequence[LogRow], changes: Changes) -> Head:
         self.check_writable()
-        given = _as_json(changes, events, self._sender)
-        bodies = b"".join([part for event in events for part in event[3:] if part])
-        statement = f"CALL {self.routines.commit}($1, $2, $3, NULL)"
+        parameters = [self.ledger_id.encode(), _as_json(changes, self._sender), *event_columns(events)]
+        statement = f"CALL {self.routines.commit}($1, $2, $3, $4, $5, $6, $7, NULL)"
         give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
         while True:
             try:
-                position, hash, stale = self._call(statement, [self.ledger_id.encode(), given, bodies])
+                position, hash, stale = self._call(statement, parameters)
                 break
             except _LockBusy:
                 if time.monotonic() > give_up_at:
@@ -173,8 +180,8 @@ class Postgres(Database):
         return Head(position, bytes.fromhex(hash))
 
     def apply(self, connection: sa.Connection, changes: Changes) -> None:
-        given = _as_json(changes, (), self._sender).decode()
-        _in_one_message(connection, f"SELECT {self.routines.apply}('', %s::jsonb, '')", given)
+        given = _as_json(changes, self._sender).decode()
+        _in_one_message(connection, f"SELECT {self.routines.apply}('', %s::jsonb, NULL, NULL, NULL, NULL, NULL)", given)
 
     def query(self, query: Query, *calls: Mapping[str, Any]) -> Rows:
         statement, given = f"CALL {self.routines.query}($1, $2, NULL)", [query.name.encode(), orjson.dumps(calls)]
@@ -182,10 +189,9 @@ class Postgres(Database):
         return [tuple(row.values()) for rows in found or () for row in rows or ()]
 
     def _call(self, statement: str, parameters: list[bytes]) -> list[Any]:
-        """Every start comes this way, so it goes to the pool itself."""
         pooled = None
         try:
-            pooled = self.engine.pool.connect()
+            pooled = self._connections.take()
             sent_at = time.monotonic()
             reply: list[Any] = orjson.loads(_call(pooled.dbapi_connection, statement, parameters))  # type: ignore[arg-type]
         except sa.exc.TimeoutError:
@@ -193,14 +199,12 @@ class Postgres(Database):
         except BaseException as error:
             is_refusal = isinstance(error, psycopg.Error)
             lost = pooled is not None and (not is_refusal or pooled.closed)
-            if pooled is not None and lost:  # After an interrupt it may be anywhere in the exchange.
-                pooled.invalidate()
+            if pooled is not None:  # After an interrupt it may be anywhere in the exchange.
+                pooled.invalidate() if lost else pooled.close()
             if is_refusal:
                 raise self.explain(error, lost) from error
             raise
-        finally:
-            if pooled is not None:
-                pooled.close()
+        self._connections.keep(pooled)
         self._clock.note(reply[0], sent_at)
         return reply[1:]
 
@@ -273,8 +277,8 @@ def _driver(connection: sa.Connection) -> psycopg.Connection[Any]:
 
 
 def _call(driver: psycopg.Connection[Any], statement: str, parameters: list[bytes]) -> bytes:
-    """Straight to libpq, since a cursor would double what a start costs. A third parameter is binary."""
-    formats = [pq.Format.TEXT, pq.Format.TEXT, pq.Format.BINARY][: len(parameters)]
+    """Straight to libpq, since a cursor would double what a start costs. All but two parameters are binary."""
+    formats = [pq.Format.TEXT] * 2 + [pq.Format.BINARY] * (len(parameters) - 2)
     deadline_of(driver).sending = sum(map(len, parameters))
     driver.pgconn.send_query_params(statement.encode(), parameters, param_formats=formats)
     results = driver.wait(generators.execute(driver.pgconn))
@@ -301,11 +305,8 @@ def _json_arrays(rows: Rows) -> Iterator[str]:
             piece, size = [], 0
 
 
-def _as_json(changes: Changes, events: Sequence[NewEvent], sender: str) -> bytes:
-    """The events' states and payloads travel beside it as bytes, so it has only their lengths."""
+def _as_json(changes: Changes, sender: str) -> bytes:
     given: dict[str, Any] = {name: rows for name, rows in vars(changes).items() if rows and name != "records"}
-    if events:
-        given["events"] = [(s, v, name, len(state), len(payload or b"")) for s, v, name, state, payload in events]
     return orjson.dumps(given | {"sender": sender}, default=_jsonable)
 
 

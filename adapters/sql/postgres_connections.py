@@ -3,13 +3,16 @@
 import os
 import secrets
 import threading
+from collections import deque
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
 from psycopg.rows import tuple_row
+from sqlalchemy.pool import PoolProxiedConnection
 
 from ...domain.errors import InvalidArgument, LedgerError
 from .postgres_deadline import Deadline, deadline_of
@@ -42,6 +45,7 @@ class Connections:
 
     def __init__(self, source: sa.URL | sa.Engine, where: str, read_only: bool) -> None:
         self.through_pooler, self._generation = False, 0
+        self._kept: deque[PoolProxiedConnection] = deque()
         self._where, self._read_only = where, read_only
         self._host = Host(source) if isinstance(source, sa.Engine) else None
         url = sa.URL.create("postgresql") if isinstance(source, sa.Engine) else source
@@ -57,7 +61,28 @@ class Connections:
         )
         sa.event.listen(self.engine, "do_connect", self._open_for_pool)
         sa.event.listen(self.engine, "checkout", self._check_generation)
+        sa.event.listen(self.engine, "engine_disposed", lambda _: self.retire_all())
         sa.event.listen(self.engine, "do_execute", _note_size)
+
+    def take(self) -> PoolProxiedConnection:
+        """The one that was kept from the last call, since the pool's bookkeeping is a sixth of a start's Python."""
+        try:
+            kept = self._kept.pop()
+        except IndexError:
+            return self.engine.pool.connect()
+        if kept.info.get("generation") == self._generation:
+            return kept
+        kept.close()
+        return self.take()
+
+    def keep(self, connection: PoolProxiedConnection) -> None:
+        connection.close() if self._kept else self._kept.append(connection)
+
+    def return_kept(self) -> None:
+        """Before anything else draws on the pool, so that keeping one never opens another."""
+        with suppress(IndexError):
+            while self._kept:
+                self._kept.pop().close()
 
     def retire_all(self) -> None:
         """After one has failed, since the others lead to the same place. Each is replaced when it is next wanted."""

@@ -27,7 +27,7 @@ _BY_INDEX = (
 )
 
 _WORDS = {"least": "least", "greatest": "greatest", "skip_locked": "FOR UPDATE SKIP LOCKED", "head": "_head"}
-_WORDS |= {"in_open": "= ANY(ARRAY(", "in_close": "))"}
+_WORDS |= {"in_open": "= ANY(ARRAY(", "in_close": "))", "hash_in_hex": "encode(hash, 'hex')"}
 
 # The head must be read after the wait for the lock, which a stricter level's one snapshot would predate.
 _BEGIN_UNSYNCED = """
@@ -39,35 +39,28 @@ _BEGIN_UNSYNCED = """
 
 _APPLY = """
 CREATE OR REPLACE FUNCTION {schema}.rerun_apply_{digest}(
-    _ledger text, _changes jsonb, _bodies bytea, OUT _head bigint, OUT _hash bytea, OUT _stale text[]
+    _ledger text, _changes jsonb, {events_given},
+    OUT _head bigint, OUT _hash bytea, OUT _stale text[]
 ) LANGUAGE plpgsql {by_index} SET lock_timeout = '{lock_wait}s' AS $body$
 DECLARE
-    _ text; _base bigint; _at int := 1; _given record; _state bytea; _rows {events}[]; _woke boolean := false;
+    _ text; _base bigint; _hashes bytea[]; _woke boolean := false;
 BEGIN
     _ := pg_advisory_xact_lock({lock_class}, {lock_id});
 {checks}
     IF _stale[1] IS NOT NULL THEN RETURN; END IF;
     SELECT position, hash INTO _head, _hash FROM {events} ORDER BY position DESC LIMIT 1;
     _head := coalesce(_head, 0); _hash := coalesce(_hash, decode('{genesis}', 'hex')); _base := _head;
-    IF _changes ? 'events' THEN
-        FOR _given IN
-            SELECT fields ->> 0 AS stream, (fields -> 1)::bigint AS version, fields ->> 2 AS name,
-                (fields -> 3)::int AS state_bytes, (fields -> 4)::int AS payload_bytes
-            FROM jsonb_array_elements(_changes -> 'events') AS fields
-        LOOP
-            _head := _head + 1;
-            _state := substr(_bodies, _at, _given.state_bytes);
+    IF cardinality(_streams) > 0 THEN
+        FOR _n IN 1 .. cardinality(_streams) LOOP
             _hash := sha256(_hash || convert_to(concat_ws(
-                ':', _ledger, _head, _given.version, octet_length(_given.stream), octet_length(_given.name),
-                _given.stream || _given.name
-            ), 'UTF8') || _state);
-            _rows[_head - _base] := ROW(
-                _head, _given.stream, _given.version, _given.name, _state, _hash,
-                substr(_bodies, _at + _given.state_bytes, nullif(_given.payload_bytes, 0))
-            );
-            _at := _at + _given.state_bytes + _given.payload_bytes;
+                ':', _ledger, _base + _n, _versions[_n], octet_length(_streams[_n]), octet_length(_names[_n]),
+                _streams[_n] || _names[_n]
+            ), 'UTF8') || _states[_n]);
+            _hashes[_n] := _hash;
         END LOOP;
-        INSERT INTO {events} SELECT * FROM unnest(_rows);
+        _head := _base + cardinality(_streams);
+        INSERT INTO {events} SELECT generate_series(_base + 1, _head), unnest(_streams), unnest(_versions),
+            unnest(_names), unnest(_states), unnest(_hashes), unnest(_payloads);
     END IF;
 {writes}
     IF _woke THEN
@@ -78,12 +71,12 @@ END $body$"""
 
 _COMMIT = """
 CREATE OR REPLACE PROCEDURE {schema}.rerun_commit_{digest}(
-    _ledger text, _changes jsonb, _bodies bytea, INOUT _reply text
+    _ledger text, _changes jsonb, {events_given}, INOUT _reply text
 ) LANGUAGE plpgsql AS $body$
 DECLARE
     _ text; _applied record;
 BEGIN{begin_unsynced}
-    _applied := {schema}.rerun_apply_{digest}(_ledger, _changes, _bodies);
+    _applied := {schema}.rerun_apply_{digest}(_ledger, _changes, _streams, _versions, _names, _states, _payloads);
     COMMIT;
     -- The lock is free. The call's own commit now waits for the disk, and for any synchronous standby, to reach
     -- a later point of the write-ahead log. PostgreSQL waits only for a transaction that has written to it.
@@ -149,6 +142,7 @@ class Routines:
         return {
             **self._words,
             **self._settings,
+            "events_given": "_streams text[], _versions bigint[], _names text[], _states bytea[], _payloads bytea[]",
             "by_index": _BY_INDEX,
             "begin_unsynced": _BEGIN_UNSYNCED,
             "lock_class": LOCK_CLASS,

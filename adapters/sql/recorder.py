@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -12,7 +11,7 @@ from eventsourcing.persistence import ApplicationRecorder, IntegrityError, Store
 
 from ...domain.errors import StoreUnavailable
 from ...scheduler.changes import Changes, Head
-from .database import EMPTY, Database, DuplicateKey, NewEvent
+from .database import EMPTY, Database, DuplicateKey
 from .mapper import LogRow
 
 POLL_SECONDS = 0.05
@@ -20,7 +19,6 @@ PAGE = 100
 """Events that a subscription reads at once. Each may have a payload of megabytes."""
 
 _POSITIONS_PER_READ = 50_000  # Bounds one statement's search for rare events.
-_new_event = partial(tuple.__new__, NewEvent)  # Half the time of its constructor.
 
 
 class Positions(list[int]):
@@ -59,12 +57,7 @@ class Recorder(ApplicationRecorder):
 
     def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> Positions:
         """`changes=` has what else the commit checks and writes. A check that fails raises `StaleRead`."""
-        events = [
-            _new_event(
-                (each.originator_id, each.originator_version, each.topic, each.state, getattr(each, "payload", None))
-            )
-            for each in stored_events
-        ]
+        events = [each if type(each) is LogRow else _as_row(each) for each in stored_events]
         changes: Changes = kwargs.get("changes") or Changes()
         if not self._id_is_final:
             self._check_ledger_id(changes)
@@ -162,3 +155,7 @@ class Tail(Subscription[Recorder]):
     def advance(self) -> None:
         """Takes the rows that `peek` gave."""
         self._page.clear()
+
+
+def _as_row(event: StoredEvent) -> LogRow:
+    return LogRow(0, str(event.originator_id), event.originator_version, event.topic, event.state, None)

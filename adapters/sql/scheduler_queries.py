@@ -45,7 +45,9 @@ BACKLOG = Query(
     "backlog",
     "SELECT coalesce((SELECT max(position) FROM {events}), 0) AS position, "
     "(SELECT wake_at FROM {lanes} WHERE NOT key {in_keys} ORDER BY wake_at LIMIT 1) AS wake_at, "
-    "(SELECT min(at) FROM {inbox}) IS NOT NULL AS has_inbox, "
+    "(SELECT (SELECT due_at FROM {due} WHERE lane = own.key ORDER BY hold, due_at, position LIMIT 1) "
+    "FROM {lanes} AS own WHERE NOT key {in_keys} ORDER BY wake_at LIMIT 1) AS due_at, "
+    "(SELECT min(at) FROM {inbox}) AS inbox_at, "
     f"EXISTS (SELECT 1 FROM {{memos}} WHERE name = '{SLEEPING}') AS will_wake, "
     f"CASE WHEN :with_running = 1 THEN EXISTS (SELECT 1 {_RUNNING}) ELSE false END AS has_running",
 )
@@ -78,6 +80,11 @@ RESERVE = Query(
     writes=True,
 )
 RUNNING = Query("running", f"SELECT id, flow, limit_key, kind, worker {_RUNNING} AND NOT worker {{in_keys}}")
+RUNNING_AT_HEAD = Query(
+    "running_at_head",
+    "SELECT head.*, running.* FROM (SELECT position, {hash_in_hex} AS hash FROM {events} "
+    f"ORDER BY position DESC LIMIT 1) AS head LEFT JOIN ({RUNNING.sql}) AS running ON true",
+)
 OLDEST = Query(
     "oldest",
     # As a list of one, the flow stays part of the order, which only the index by flow and status then has.
@@ -95,5 +102,5 @@ HOLDINGS = Query("holdings", f"SELECT {', '.join(Holding._fields)} FROM {{holdin
 
 QUERIES = (
     *(BACKLOG, DUE_LANES, RESERVE, DUE_LANE_OF_EACH_FLOW, LANES, LANES_OF, FIRST_ROWS, NOT_HELD_BY),
-    *(RUNNING, OLDEST, LONGEST_AT_REST, BREAKER, WORKERS, HOLDINGS),
+    *(RUNNING, RUNNING_AT_HEAD, OLDEST, LONGEST_AT_REST, BREAKER, WORKERS, HOLDINGS),
 )

@@ -17,8 +17,9 @@ from ...domain.chain import event_hash
 from ...domain.errors import NotALedger, StoreUnavailable
 from ...scheduler.changes import Changes, Head, StaleRead
 from .commit_statements import CHECKS, WRITES, Position, Statement
-from .database import EMPTY, LOCK_WAIT_SECONDS, Database, NewEvent, Rows, T, packed
+from .database import EMPTY, LOCK_WAIT_SECONDS, Database, Rows, T, packed
 from .fork_gate import forks
+from .mapper import LogRow
 from .scheduler_queries import Query
 
 log = logging.getLogger("rerun_ledger")
@@ -41,6 +42,7 @@ _SETTINGS = (
     "temp_store = MEMORY",
 )
 _WORDS = {"least": "min", "greatest": "max", "skip_locked": "", "in_open": "IN (", "in_close": ")"}
+_WORDS |= {"hash_in_hex": "hex(hash)"}
 
 
 class Sqlite(Database):
@@ -137,22 +139,23 @@ class Sqlite(Database):
     def _words(self) -> tuple[tuple[str, str], ...]:
         return (*self.table_names().items(), *_WORDS.items())
 
-    def commit(self, events: Sequence[NewEvent], changes: Changes) -> Head:
+    def commit(self, events: Sequence[LogRow], changes: Changes) -> Head:
         with self.exclusive() as connection:
             stale = {
                 key
                 for check in CHECKS
-                if (rows := getattr(changes, check.name))
+                if (rows := vars(changes).get(check.name))
                 for (key,) in self._run(connection, check, rows)
             }
             if stale:
                 raise StaleRead(stale)
             before = self._head(connection)
             (position, hash), ledger_id, rows = before, self.ledger_id.encode(), []
-            for stream, version, name, state, payload in events:
+            for event in events:
+                stream, version, name, state = event.originator_id, event.originator_version, event.topic, event.state
                 position += 1
                 hash = event_hash(hash, ledger_id, position, stream, version, name, state)
-                rows.append((position, stream, version, name, state, hash, payload))
+                rows.append((position, stream, version, name, state, hash, event.payload))
             self.insert(connection, self.tables.events, rows)
             self._write(connection, changes, before.position)
         return Head(position, hash)
@@ -166,7 +169,7 @@ class Sqlite(Database):
     def _write(self, connection: sa.Connection, changes: Changes, base: int) -> None:
         """`base` is the position before the commit's first event."""
         for statement in WRITES:
-            if rows := getattr(changes, statement.name):
+            if rows := vars(changes).get(statement.name):
                 for place, kind in enumerate(statement.given.values()):
                     if kind is Position:
                         rows = [r if r[place] > 0 else (*r[:place], base - r[place], *r[place + 1 :]) for r in rows]

@@ -20,7 +20,7 @@ from ...scheduler.clock import Clock
 from ...scheduler.store import Backlog, Histories, InboxRow
 from . import scheduler_queries as q
 from .application import A, LedgerApplication
-from .database import Database, packed
+from .database import EMPTY, Database, packed
 from .histories import MOST_BYTES, HistoryReader
 
 log = logging.getLogger("rerun_ledger")
@@ -149,8 +149,9 @@ class SqlStore:
     def find_lane(self, key: str) -> LaneRow | None:
         return next(map(LaneRow._make, self._query(q.LANES, {"keys": [key]})), None)
 
-    def first_rows(self, keys: Collection[str], limit: int) -> list[DueRow]:
-        return list(map(DueRow._make, self._query(q.FIRST_ROWS, *({"lane": key, "most": limit} for key in keys))))
+    def due_rows(self, counts: Mapping[str, int], now: int) -> list[DueRow]:
+        rows = self._query(q.FIRST_ROWS, *({"lane": key, "most": most} for key, most in counts.items()))
+        return [row for row in map(DueRow._make, rows) if row.due_at <= now]
 
     def reserve(self, counts: Mapping[str, int], now: int) -> list[DueRow]:
         given = {"now": now, "real_now": to_micros(self.database.now()), "owner": self._owner + os.getpid()}
@@ -162,8 +163,13 @@ class SqlStore:
 
     # The execution list
 
-    def running(self, but_on: Collection[str] = ()) -> list[Running]:
+    def running(self, but_on: Collection[str]) -> list[Running]:
         return list(map(Running._make, self._query(q.RUNNING, {"keys": list(but_on)})))
+
+    def running_at_head(self) -> tuple[Head, list[Running]]:
+        rows = self._query(q.RUNNING_AT_HEAD, {"keys": []})
+        head = Head(rows[0][0], bytes.fromhex(rows[0][1])) if rows else EMPTY
+        return head, [Running._make(row[2:]) for row in rows if row[2] is not None]
 
     def oldest(self, flow: str, statuses: Iterable[str], after: int, limit: int) -> list[tuple[int, str]]:
         calls = ({"keys": [flow], "status": str(each), "position": after, "most": limit} for each in statuses)

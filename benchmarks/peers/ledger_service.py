@@ -2,6 +2,7 @@
 
 --on workers:   --procs ordinary workers
 --on executors: --procs processes that each claim and report one call at a time, through the engine API
+--then:         an executor gets its next claim with its last report, or by a call of its own
 --on celery:    one prefork Celery worker with --procs children, on --broker
 --within:       each start is made inside a transaction of the host's, whose commit is timed with it
 --beside:       what else goes on until the last start has returned; see disturbances.py
@@ -26,6 +27,7 @@ args = common.parse(
     callers=8,
     procs=2,
     on=("workers", "executors", "celery"),
+    then=("next", "claim"),
     broker="",
     within=False,
     beside=tuple(disturbances.BY_NAME),
@@ -64,7 +66,7 @@ def executor(url):
                     outcome = {"output": run_step(job, args.flaky)}
                 except ConnectionError as error:
                     outcome = {"error": error}
-                job = engine.report(job.token, **outcome)
+                job = engine.report(job.token, claim_next=args.then == "next", **outcome)
 
 
 def celery_worker(url):

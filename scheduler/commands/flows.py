@@ -10,6 +10,7 @@ from ...domain.flow import FlowState
 from ...domain.policy import Policy
 from ...projections.due import Lane, lane_with
 from ..batch import Batch
+from ..changes import NEVER
 from ..chores import CHORES, do_chore
 from ..holds import running_now
 from ..projector import REVIEW
@@ -97,5 +98,7 @@ def _unfinished_attempts(batch: Batch, flow: FlowState, through: int) -> Iterato
     yield from (each.id for each in running_now(batch) if each.flow == flow.id)
     lanes = map(lane_with, batch.store.lanes_of(flow.id))
     resuming = [lane for lane in lanes if lane.kind is None and lane.track not in CHORES]
-    yield from (row.id for row in batch.store.first_rows([each.key for each in resuming if each.version <= through], 1))
+    yield from (
+        row.id for row in batch.store.due_rows({each.key: 1 for each in resuming if each.version <= through}, NEVER)
+    )
     yield from (each.id for each in running_now(batch) if each.flow == flow.id)

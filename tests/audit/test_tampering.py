@@ -16,7 +16,7 @@ class Record:
 
     def __init__(self, ledger, as_export):
         self.ledger, self._as_export = ledger, as_export
-        self.id, self.anchor, self._sound = ledger._store.ledger_id, ledger.head(), read_rows(ledger)
+        self.id, self.anchor, self._sound = ledger._core.store.ledger_id, ledger.head(), read_rows(ledger)
 
     def reset(self):
         self.rows = deepcopy(self._sound)

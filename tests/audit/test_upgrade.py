@@ -113,9 +113,7 @@ def test_the_migration_gives_way_to_an_old_reader_that_then_needs_its_locks(envi
 
     monkeypatch.setattr(migrations, "_upgrade", watched)
     with release_1.running(environment, postgres_url) as old, ThreadPoolExecutor() as threads:
-        result(
-            old("(database := ledger._core.store.database, reader := (held := database.snapshot()).__enter__()) and 0")
-        )
+        result(old("(database := ledger._store.database, reader := (held := database.snapshot()).__enter__()) and 0"))
         result(old("reader.execute(database.tables.due.select()).all()"))
         opening = threads.submit(Ledger, postgres_url)
         assert gave_way.wait(20)

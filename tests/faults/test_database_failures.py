@@ -203,6 +203,7 @@ def test_a_full_disk_on_postgresql_loses_nothing_that_was_acknowledged(own_postg
         def leave_no_space(connection, *_):
             own_postgres.deny_disk_space(connection.info.backend_pid)
 
+        database._connections.return_kept()
         sa.event.listen(database.engine, "checkout", leave_no_space)
         with pytest.raises(StoreUnavailable, match="disk space"):
             ledger.start_many("orders", range(500))

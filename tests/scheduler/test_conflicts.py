@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from datetime import timedelta
+from functools import partial
 from threading import Event
 from unittest.mock import patch
 
@@ -16,6 +17,7 @@ from rerun_ledger.domain.errors import ConnectionLost
 from rerun_ledger.domain.execution import ExecutionState
 from rerun_ledger.scheduler import writer
 from rerun_ledger.scheduler.changes import PRIORITY, Changes, StaleRead
+from rerun_ledger.scheduler.claims import Claimant, claim_due
 from rerun_ledger.scheduler.reports import ReportOutcome
 from support.flows import Script, events, reasons
 from support.races import has, overtaken
@@ -142,6 +144,34 @@ def test_a_place_that_is_freed_while_a_hold_is_decided_is_taken(ledger, other, c
     start(ledger, "b")
     with overtaken(ledger, lambda: engine(other).report(job.token), lambda changes: changes.lanes_held):
         assert ids(engine(ledger).claim()) == ["b"]
+
+
+def test_a_claim_is_counted_once_by_a_later_look_of_its_commit(ledger, other):
+    save(ledger, concurrency={"attempts": 3})
+    start(ledger, "a", "b", "c")
+    looks = [writer.Job(partial(claim_due, claimant=Claimant(room, lambda *_: True)), "go") for room in (1, 3)]
+    ledger._core.node.writer.run(looks)
+    assert [ids(look.value.assignments) for look in looks] == [["a"], ["b", "c"]]
+
+
+def test_a_limit_is_not_passed_on_the_strength_of_an_ending_that_a_crash_loses(ledger, other):
+    save(ledger, concurrency={"attempts": 1})
+    start(ledger, "a")
+    [job] = engine(other).claim()
+    start(ledger, "b")
+    store, ended = ledger._core.store, []
+
+    def read_after_the_ending(read=store.running_at_head):
+        if not ended:
+            engine(other).report(job.token)
+            ended.append(other._core.store.head())
+        return read()
+
+    with patch.object(store, "running_at_head", read_after_the_ending), patch.object(store, "commit") as commit:
+        commit.side_effect = partial(type(store).commit, store)
+        assert ids(engine(ledger).claim()) == ["b"]
+    [claim] = [call.args[0] for call in commit.call_args_list if has("AttemptStarted")(call.args[0])]
+    assert ended[0] in claim.anchors
 
 
 def test_a_claim_in_a_sequential_flow_loses_to_a_rerun_of_an_older_execution(ledger, other):

@@ -26,7 +26,14 @@ def url(postgres_url):
 @contextmanager
 def round_trips(ledger, path):
     """Yields a function that counts the server's answers so far, as libpq traces them."""
-    pool = ledger._core.store.database.engine
+    connections = ledger._core.store.database._connections
+    pool = connections.engine
+
+    def count():
+        connections.return_kept()  # Which ends its trace, and so writes it out.
+        return path.read_text(errors="replace").count("\tReadyForQuery")
+
+    connections.return_kept()
     with path.open("w") as file:
 
         def trace(connection, *_):
@@ -38,7 +45,7 @@ def round_trips(ledger, path):
 
         sa.event.listen(pool, "checkout", trace)
         sa.event.listen(pool, "checkin", untrace)
-        yield lambda: path.read_text(errors="replace").count("\tReadyForQuery")
+        yield count
         sa.event.remove(pool, "checkout", trace)
         sa.event.remove(pool, "checkin", untrace)
 

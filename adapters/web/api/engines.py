@@ -47,6 +47,7 @@ class Report(Abilities):
     goto: str | None = None
     error: ReportedError | None = None
     skipped: bool = False
+    claim_next: bool = Field(False, description="Once the claim is over, claim other work in the same commit.")
 
 
 class Heartbeat(Abilities):
@@ -83,7 +84,8 @@ def report(visit: Operator, body: Report) -> Response:
     """Records how a job went, once however often it is sent. `next` is null when the claim is over."""
     error = None if body.error is None else StepError(**body.error.model_dump())
     engine = body.engine(visit)
-    return reply(Reported(engine.report(body.token, body.output, goto=body.goto, error=error, skipped=body.skipped)))
+    options = {"skipped": body.skipped, "claim_next": body.claim_next}
+    return reply(Reported(engine.report(body.token, body.output, goto=body.goto, error=error, **options)))
 
 
 @router.post("/heartbeat", response_model=Renewed)
