@@ -10,8 +10,8 @@ from rerun_ledger.adapters.files.definitions import flow_from_dict, flow_to_dict
 from rerun_ledger.adapters.files.policies import load_policy, parse_policy, policy_schema, policy_to_toml
 from rerun_ledger.adapters.following import Alert, Follower, Subscription
 from rerun_ledger.adapters.ledger import Ledger
-from rerun_ledger.adapters.sql.finding import Count
-from rerun_ledger.domain.definition import ErrorRule
+from rerun_ledger.adapters.sql.queries.list_queries import Count
+from rerun_ledger.domain.enums import AttemptKind, Edit, ErrorKind, Reason, Restart, Status
 from rerun_ledger.domain.errors import (
     BatchTooLarge,
     Conflict,
@@ -28,23 +28,23 @@ from rerun_ledger.domain.errors import (
     UnstorableValue,
     WaitTimeout,
 )
-from rerun_ledger.domain.execution import Attempt
-from rerun_ledger.domain.policy import Breaker, Concurrency, Errors, Manual, Policy, Recovery
-from rerun_ledger.domain.policy_words import describe_policy
-from rerun_ledger.domain.schedule import Schedule
-from rerun_ledger.domain.vocabulary import AttemptKind, Edit, ErrorKind, Reason, Restart, Status
-from rerun_ledger.projections.flow_history import FlowEntry
-from rerun_ledger.projections.outlook import Outlook
-from rerun_ledger.projections.problems import Problem, ProblemKind
-from rerun_ledger.projections.stats import Stats
-from rerun_ledger.projections.timeline import Entry
-from rerun_ledger.projections.views import Decision, Execution, FlowInfo, Summary
-from rerun_ledger.projections.what_if import WhatIf
-from rerun_ledger.scheduler.classify import StepError
+from rerun_ledger.domain.execution.state import Attempt
+from rerun_ledger.domain.flow.definition import ErrorRule
+from rerun_ledger.domain.flow.schedule import Schedule
+from rerun_ledger.domain.policy.model import Breaker, Concurrency, Errors, Manual, Policy, Recovery
+from rerun_ledger.domain.wording.policies import describe_policy
+from rerun_ledger.projections.reports.stats import Stats
+from rerun_ledger.projections.reports.what_if import WhatIf
+from rerun_ledger.projections.verification.problems import Problem, ProblemKind
+from rerun_ledger.projections.views.flow_history import FlowEntry
+from rerun_ledger.projections.views.outlook import Outlook
+from rerun_ledger.projections.views.records import Decision, Execution, FlowInfo, Summary
+from rerun_ledger.projections.views.timeline import Entry
 from rerun_ledger.scheduler.clock import Clock, ManualClock
 from rerun_ledger.scheduler.commands.executions import BulkResult
-from rerun_ledger.scheduler.context import Context
-from rerun_ledger.scheduler.flows import Flow, Goto
+from rerun_ledger.scheduler.failures.classify import StepError
+from rerun_ledger.scheduler.steps.context import Context
+from rerun_ledger.scheduler.steps.flows import Flow, Goto
 
 __all__ = [
     "Alert",

@@ -19,7 +19,7 @@ import uvicorn
 
 from rerun_ledger import Flow, Ledger, ManualClock, presets
 from rerun_ledger.adapters.ledger.working import DEFAULT_CONCURRENCY
-from rerun_ledger.scheduler.pools import DEFAULT_THREADS
+from rerun_ledger.scheduler.worker.pools import DEFAULT_THREADS
 from rerun_ledger.testing import verify_policy
 from rerun_ledger.web import User, create_app
 from support.servers import Postgres, eventually, free_port

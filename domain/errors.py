@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from .vocabulary import Reason
+from .enums import Reason
 
 
 class LedgerError(Exception):

@@ -11,9 +11,9 @@ from typing import ClassVar, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from .definition import Checkpoint, Definition
-from .policy import Policy
-from .vocabulary import AttemptKind, Edit, Ending, ErrorKind, Reason, Restart, Status
+from .enums import AttemptKind, Edit, Ending, ErrorKind, Reason, Restart, Status
+from .flow.definition import Checkpoint, Definition
+from .policy.model import Policy
 
 
 class Event(BaseModel):

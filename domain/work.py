@@ -8,9 +8,9 @@ from datetime import datetime
 from .aggregate import Aggregate
 from .errors import UnknownExecution, UnknownFlow, nearest
 from .events import Event
-from .execution import ExecutionState
-from .flow import FlowState, LedgerState
-from .progress import Visit
+from .execution.progress import Visit
+from .execution.state import ExecutionState
+from .flow.state import FlowState, LedgerState
 
 
 @dataclass

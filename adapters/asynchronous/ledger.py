@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeAlias, TypedDict, Ty
 
 import sqlalchemy as sa
 
+from ...domain.enums import LIVE
 from ...domain.errors import WaitTimeout
-from ...domain.policy import Policy
+from ...domain.policy.model import Policy
 from ...domain.times import seconds_or_duration
-from ...domain.vocabulary import LIVE
-from ...projections.timeline import Entry
-from ...projections.views import Execution
+from ...projections.views.records import Execution
+from ...projections.views.timeline import Entry
 from ...scheduler.clock import Clock
-from ...scheduler.event_loops import StepLoop
-from ...scheduler.hooks import AroundStep, checked_hook
-from ...scheduler.loop import INTERRUPT_GRACE_SECONDS
-from ...scheduler.pools import DEFAULT_THREADS
-from ...scheduler.tasks import calling_task
+from ...scheduler.worker.event_loops import StepLoop
+from ...scheduler.worker.hooks import AroundStep, checked_hook
+from ...scheduler.worker.loop import INTERRUPT_GRACE_SECONDS
+from ...scheduler.worker.pools import DEFAULT_THREADS
+from ...scheduler.worker.tasks import calling_task
 from ..engine import Engine
 from ..following import Alert, Follower, Subscription
 from ..following.alerts import DEFAULT_TRIES

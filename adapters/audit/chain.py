@@ -7,10 +7,10 @@ from typing import Any
 
 from ...domain.chain import event_hash, payload_digest
 from ...domain.errors import InvalidArgument
-from ...projections.problems import ProblemKind, Problems
-from ...scheduler.changes import Head
-from ..sql.database import EMPTY
-from ..sql.mapper import LedgerMapper
+from ...projections.verification.problems import ProblemKind, Problems
+from ...scheduler.writing.changes import Head
+from ..sql.dialects.database import EMPTY
+from ..sql.log.mapper import LedgerMapper
 
 
 def head_text(head: Head) -> str:

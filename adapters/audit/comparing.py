@@ -7,12 +7,12 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
-from ...domain.execution import ExecutionState
+from ...domain.execution.state import ExecutionState
 from ...domain.names import label_text
-from ...projections.due import DueRow, due_row, lane_with
-from ...projections.listing import ListingRow, Tally, activity_of, label_rows, listing_row, tally_of
-from ...scheduler.changes import Changes, LaneRow
-from ..sql.database import Rows, packed
+from ...projections.tables.due import DueRow, due_row, lane_with
+from ...projections.tables.listing import ListingRow, Tally, activity_of, label_rows, listing_row, tally_of
+from ...scheduler.writing.changes import Changes, LaneRow
+from ..sql.dialects.database import Rows, packed
 from ..sql.schema import Tables
 from .log import Log, Slice
 

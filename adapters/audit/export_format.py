@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from ...domain.chain import SALT_BYTES
 from ...domain.errors import DamagedLog, InvalidArgument
-from ...scheduler.changes import Head
+from ...scheduler.writing.changes import Head
 from ..sql import schema
 from .chain import head_text, parse_head
 from .log import Log, Progress

@@ -6,15 +6,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ...domain.enums import Reason
 from ...domain.events import Recorded
-from ...domain.flow import FlowState
+from ...domain.flow.state import FlowState
 from ...domain.times import to_micros
-from ...domain.vocabulary import Reason
-from ...projections.due import NOT_HELD, Lane, lane_with
-from ...projections.past import Past
-from ...scheduler.changes import Changes
-from ...scheduler.chores import CHORES
-from ...scheduler.projector import RETENTION, SCHEDULE, Projector
+from ...projections.tables.due import NOT_HELD, Lane, lane_with
+from ...projections.verification.past import Past
+from ...scheduler.maintenance.lanes import CHORES
+from ...scheduler.writing.changes import Changes
+from ...scheduler.writing.projector import RETENTION, SCHEDULE, Projector
 from .log import LAST, Log
 
 _RETENTION_SLACK = timedelta(minutes=5)  # A purge that had to wait is tried again a little later.

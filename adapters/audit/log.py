@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from ...domain.chain import SALT_BYTES
 from ...domain.events import Recorded
-from ...domain.execution import ExecutionState
-from ...scheduler.changes import Head
-from ..sql.database import EMPTY, Database, Rows, packed
-from ..sql.mapper import LedgerMapper, LogRow
+from ...domain.execution.state import ExecutionState
+from ...scheduler.writing.changes import Head
+from ..sql.dialects.database import EMPTY, Database, Rows, packed
+from ..sql.log.mapper import LedgerMapper, LogRow
 
 Progress = Callable[[str, int, int], None]
 """Called with the name of a stage, how many events it has done, and how many there are."""

@@ -13,10 +13,10 @@ import sqlalchemy as sa
 
 from ...domain.errors import NotAllowed
 from ...domain.events import Recorded
-from ...domain.execution import ExecutionState
-from ...domain.flow import FlowState
-from ...projections.past import Past
-from ...scheduler.changes import Changes, StaleRead
+from ...domain.execution.state import ExecutionState
+from ...domain.flow.state import FlowState
+from ...projections.verification.past import Past
+from ...scheduler.writing.changes import Changes, StaleRead
 from ..sql.schema import Tables
 from ..sql.store import SqlStore
 from .comparing import (

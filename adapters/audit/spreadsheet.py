@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime, tzinfo
 
-from ...projections.sheets import Sheet
+from ...projections.reports.tabular import Sheet
 from .log import Log, Progress
 
 # Also after a semicolon, where a spreadsheet in much of Europe begins a new cell; and in full-width forms.

@@ -11,12 +11,12 @@ import sqlalchemy as sa
 
 from ...domain.chain import SALT_BYTES
 from ...domain.errors import NotAllowed
-from ...domain.flow import FlowState
-from ...projections.problems import ProblemKind, Problems
-from ...scheduler.changes import Changes, Head
-from ..sql.database import Rows
+from ...domain.flow.state import FlowState
+from ...projections.verification.problems import ProblemKind, Problems
+from ...scheduler.writing.changes import Changes, Head
+from ..sql.dialects.database import Rows
+from ..sql.dialects.sqlite import Sqlite
 from ..sql.opening import create_ledger
-from ..sql.sqlite import Sqlite
 from ..sql.store import SqlStore
 from .chain import ChainCheck, head_text
 from .comparing import Counts, Expected

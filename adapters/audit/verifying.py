@@ -10,14 +10,14 @@ import sqlalchemy as sa
 
 from ...domain import events as e
 from ...domain.errors import DamagedLog
-from ...domain.execution import ExecutionState
-from ...domain.flow import FlowState, LedgerState
-from ...projections.past import Past
-from ...projections.problems import Problem, ProblemKind, Problems
-from ...projections.replay import Replay
-from ...projections.turns import Turn, check_turns
-from ...scheduler.changes import Head
-from ..sql.database import Rows
+from ...domain.execution.state import ExecutionState
+from ...domain.flow.state import FlowState, LedgerState
+from ...projections.verification.admissions import Turn, check_turns
+from ...projections.verification.past import Past
+from ...projections.verification.problems import Problem, ProblemKind, Problems
+from ...projections.verification.replay import Replay
+from ...scheduler.writing.changes import Head
+from ..sql.dialects.database import Rows
 from .chain import ChainCheck, head_text
 from .comparing import Counts, Expected, differences, misshapen, projection_tables, stored_counts, stray_labels
 from .lanes import unfindable_chores, unfindable_work

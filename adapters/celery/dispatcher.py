@@ -13,8 +13,8 @@ from kombu import Queue
 
 from ...domain.errors import LedgerError, NotAllowed
 from ...domain.times import to_micros
-from ...scheduler.claims import Claimant
-from ...scheduler.tick import SWEEP_SECONDS
+from ...scheduler.claiming.claims import Claimant
+from ...scheduler.worker.tick import SWEEP_SECONDS
 from ..ledger.core import Core
 
 log = logging.getLogger("rerun_ledger")

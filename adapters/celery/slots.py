@@ -11,14 +11,14 @@ from typing import TypeVar
 
 from celery.exceptions import SoftTimeLimitExceeded
 
+from ...domain.enums import ErrorKind
 from ...domain.errors import StoreUnavailable
-from ...domain.outcomes import Failed, Outcome, error_detail
-from ...domain.vocabulary import ErrorKind
-from ...scheduler import desk
-from ...scheduler.blocked_steps import BlockedSteps
-from ...scheduler.claims import Claimant
-from ...scheduler.pools import DEFAULT_THREADS
-from ...scheduler.runner import Runner
+from ...domain.execution.outcomes import Failed, Outcome, error_detail
+from ...scheduler.claiming import external_claims
+from ...scheduler.claiming.claims import Claimant
+from ...scheduler.worker.blocked_steps import BlockedSteps
+from ...scheduler.worker.pools import DEFAULT_THREADS
+from ...scheduler.worker.runner import Runner
 from ..ledger.core import Core
 
 log = logging.getLogger("rerun_ledger")
@@ -37,7 +37,7 @@ class Slots:
 
     def __init__(self, core: Core) -> None:
         self.core, self.blocked = core, BlockedSteps()
-        self.executor = desk.Executor(_ACTOR, core.lease)
+        self.executor = external_claims.Executor(_ACTOR, core.lease)
         self._all: list[_Slot] = []
         self._idle: list[_Slot] = []
         self._claiming = threading.Lock()
@@ -93,7 +93,7 @@ class _Slot:
         )
         self._variables = contextvars.Context()
         self._substitute: threading.Thread | None = None
-        self.held: desk.Held | None = None
+        self.held: external_claims.Held | None = None
 
     def is_waiting(self) -> bool:
         return not self._slots.blocked.waiting_runs().isdisjoint(list(self._runner.runs.values()))
@@ -138,7 +138,7 @@ class _Slot:
         if self._substitute:
             self._substitute.join()  # Celery may end the process once its task has returned.
 
-    def _wait_for_result(self, ticket: desk.Ticket) -> None:
+    def _wait_for_result(self, ticket: external_claims.Ticket) -> None:
         """Keeps the lease until the step has an outcome, or until the claim turns out to be lost."""
         runner, interval = self._runner, ticket.lease.total_seconds() / 3
         renew_at = time.monotonic() + interval
@@ -167,7 +167,7 @@ class _Slot:
                     continue
             time.sleep(_SUBSTITUTE_POLL_SECONDS)
 
-    def _record(self, ticket: desk.Ticket, outcome: Outcome | None, then: Claimant | None = None) -> None:
+    def _record(self, ticket: external_claims.Ticket, outcome: Outcome | None, then: Claimant | None = None) -> None:
         if outcome is None:
             self.held = None
             self._claims.report(ticket, None)

@@ -7,10 +7,10 @@ from typing import Any
 import typer
 from rich.text import Text
 
-from ...domain.definition import ErrorRule, StepSpec
+from ...domain.enums import Status
+from ...domain.flow.definition import ErrorRule, StepSpec
 from ...domain.times import plural, short_duration
-from ...domain.vocabulary import Status
-from ...projections.views import FlowInfo
+from ...projections.views.records import FlowInfo
 from ..ledger import Ledger
 from . import parsing as p
 from .ledgers import open_for_writing, open_reader

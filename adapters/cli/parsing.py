@@ -9,7 +9,7 @@ import typer
 from ...domain.errors import InvalidArgument
 from ...domain.names import parse_labels
 from ...domain.times import as_utc, parse_duration
-from ..sql.finding import Filter
+from ..sql.queries.list_queries import Filter
 from .options import shared
 
 _TIMES = "a time such as 2027-01-04T13:00, '2h ago' or 'in 30m'"

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from ...domain.errors import InvalidArgument
-from ...domain.policy import Policy
-from ...domain.policy_words import describe_policy, slots
+from ...domain.policy.model import Policy
 from ...domain.times import short_duration
+from ...domain.wording.policies import describe_policy, slots
 from .ledgers import open_for_reading, open_for_writing
 from .options import shared
 from .output import heading, print_json, say, show, table, text

@@ -12,8 +12,8 @@ from .parsing import Export
 from .progress import progress_bars
 
 if TYPE_CHECKING:
-    from ...projections.stats import Stats
-    from ...projections.what_if import WhatIf
+    from ...projections.reports.stats import Stats
+    from ...projections.reports.what_if import WhatIf
 
 commands = typer.Typer()
 

@@ -8,11 +8,11 @@ import typer
 from rich.text import Text
 
 from ...domain import events
+from ...domain.enums import LIVE, Reason, Status
 from ...domain.names import label_text
-from ...domain.vocabulary import LIVE, Reason, Status
-from ...projections.standing import what_next
-from ...projections.timeline import Entry
-from ...projections.views import Execution, Failure, Summary
+from ...projections.views.next_action import what_next
+from ...projections.views.records import Execution, Failure, Summary
+from ...projections.views.timeline import Entry
 from ..jsonable import jsonable
 from . import parsing as p
 from .ledgers import open_reader

@@ -11,7 +11,7 @@ import typer
 from ...domain.errors import InvalidArgument
 from ...domain.names import parse_labels
 from ...domain.times import parse_duration, plural, seconds_or_duration
-from ...scheduler.pools import DEFAULT_THREADS
+from ...scheduler.worker.pools import DEFAULT_THREADS
 from ..ledger.core import system_user
 from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
 from ..sql.opening import connect_to, create_ledger

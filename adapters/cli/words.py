@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 
 from rich.text import Text
 
+from ...domain.enums import Status
 from ...domain.times import short_duration
-from ...domain.vocabulary import Status
-from ...projections.standing import status_words
-from ...projections.views import Decision, Summary
+from ...projections.views.next_action import status_words
+from ...projections.views.records import Decision, Summary
 from .options import shared
 from .output import say, show, table, text
 

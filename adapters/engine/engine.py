@@ -8,21 +8,21 @@ from typing import Any
 
 import orjson
 
-from ...domain.definition import StepSpec
 from ...domain.errors import InvalidArgument, UnstorableValue
+from ...domain.execution.outcomes import Filtered, Listed, Outcome, Succeeded
+from ...domain.flow.definition import StepSpec
 from ...domain.names import checked_name
-from ...domain.outcomes import Filtered, Listed, Outcome, Succeeded
-from ...domain.values import encode
-from ...scheduler.assignments import Assignment
-from ...scheduler.batch import Batch
-from ...scheduler.changes import Holding
-from ...scheduler.claims import Claimant
-from ...scheduler.classify import failure_of
-from ...scheduler.codebook import STEP_TYPES, signature_of
-from ...scheduler.desk import Executor, ExternalClaims
-from ...scheduler.hooks import Hooks
-from ...scheduler.presence import checked_lease
-from ...scheduler.tasks import MAX_LOOP_ITEMS
+from ...domain.values.payloads import encode
+from ...scheduler.claiming.assignments import Assignment
+from ...scheduler.claiming.claims import Claimant
+from ...scheduler.claiming.external_claims import Executor, ExternalClaims
+from ...scheduler.failures.classify import failure_of
+from ...scheduler.steps.registry import STEP_TYPES, signature_of
+from ...scheduler.worker.hooks import Hooks
+from ...scheduler.worker.lease import checked_lease
+from ...scheduler.worker.tasks import MAX_LOOP_ITEMS
+from ...scheduler.writing.changes import Holding
+from ...scheduler.writing.unit_of_work import Batch
 from .jobs import Job, Token
 
 ENGINE_PREFIX = "engine:"

@@ -10,12 +10,12 @@ import orjson
 from pydantic import AwareDatetime, Field, TypeAdapter
 
 from ...domain.errors import InvalidArgument
+from ...domain.execution.walk import Action
 from ...domain.settings import Name
 from ...domain.times import Duration
-from ...domain.values import decode
-from ...domain.walk import Action
-from ...scheduler.assignments import idempotency_key
-from ...scheduler.desk import Held, Ticket
+from ...domain.values.payloads import decode
+from ...scheduler.claiming.assignments import idempotency_key
+from ...scheduler.claiming.external_claims import Held, Ticket
 
 _MAX_TOKEN_LENGTH = 8000
 _Count = Annotated[int, Field(ge=0, lt=2**62)]

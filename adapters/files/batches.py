@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from ...domain.errors import InvalidArgument, nearest
 from ...domain.names import checked_name
-from ...domain.values import encode
+from ...domain.values.payloads import encode
 from ..ledger import DEFAULT_MAX_BATCH_BYTES
 from ..ledger.starting import MAX_BATCH_EXECUTIONS
 from .exact_json import parse_json, value_at

@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ...domain.definition import StepSpec
 from ...domain.errors import InvalidArgument
-from ...domain.policy import Policy
-from ...domain.schedule import Schedule
+from ...domain.flow.definition import StepSpec
+from ...domain.flow.schedule import Schedule
+from ...domain.policy.model import Policy
 from ...domain.settings import Name, Section, describe
-from ...domain.values import decode, encode
-from ...projections.views import FlowInfo
-from ...scheduler.flows import Flow
+from ...domain.values.payloads import decode, encode
+from ...projections.views.records import FlowInfo
+from ...scheduler.steps.flows import Flow
 
 MAX_STEPS = 10_000
 

@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from ...domain.errors import InvalidArgument
-from ...domain.values import MAX_DEPTH
+from ...domain.values.payloads import MAX_DEPTH
 from .text import found_at
 
 _LONGEST_INTEGER = len(str(2**64))

@@ -11,8 +11,8 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel
 
 from ...domain.errors import InvalidArgument, nearest
-from ...domain.policy import Policy
-from ...domain.presets import BY_NAME
+from ...domain.policy.model import Policy
+from ...domain.policy.presets import BY_NAME
 from .exact_json import parse_json
 from .presets import preset_from, usage
 from .text import found_at, read_text

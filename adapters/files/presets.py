@@ -9,8 +9,8 @@ from typing import Any, get_args
 from pydantic import ValidationError, validate_call
 
 from ...domain.errors import InvalidArgument, nearest
-from ...domain.policy import Policy
-from ...domain.presets import BY_NAME
+from ...domain.policy.model import Policy
+from ...domain.policy.presets import BY_NAME
 from ...domain.settings import describe
 from ...domain.times import parse_duration
 

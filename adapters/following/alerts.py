@@ -12,11 +12,11 @@ from itertools import count
 from typing import Literal, Self
 
 from ...domain import events as e
+from ...domain.enums import Reason, Status
 from ...domain.errors import DamagedLog, InvalidArgument, NotAllowed, StoreUnavailable
-from ...domain.execution import ExecutionState
-from ...domain.vocabulary import Reason, Status
-from ...projections.timeline import Entry
-from ...scheduler.tracebacks import log_error
+from ...domain.execution.state import ExecutionState
+from ...projections.views.timeline import Entry
+from ...scheduler.failures.tracebacks import log_error
 from ..sql.store import SqlStore
 from .follower import Follower
 

@@ -6,7 +6,7 @@ from typing import Generic, Self, TypeVar
 
 from ...domain.errors import InvalidArgument, nearest
 from ...domain.events import EVENTS, Recorded
-from ..sql.recorder import POLL_SECONDS as POLL_SECONDS
+from ..sql.log.recorder import POLL_SECONDS as POLL_SECONDS
 from ..sql.store import SqlStore
 
 T = TypeVar("T")

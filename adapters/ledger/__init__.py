@@ -8,27 +8,15 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import sqlalchemy as sa
 
-from ...domain import presets
-from ...domain.policy import Policy
+from ...domain.policy import presets
+from ...domain.policy.model import Policy
 from ...scheduler.clock import Clock
-from ...scheduler.flows import checked_policy
-from ...scheduler.presence import checked_lease
+from ...scheduler.steps.flows import checked_policy
+from ...scheduler.worker.lease import checked_lease
 from ..audit.export_format import File
 from ..audit.log import Progress
 from ..sql.opening import open_database
-from . import (
-    auditing,
-    bulk,
-    embedding,
-    erasing,
-    exporting,
-    operating,
-    questioning,
-    reading,
-    starting,
-    watching,
-    working,
-)
+from . import actions, auditing, bulk, embedding, erasing, exporting, monitoring, reading, reports, starting, working
 from . import flows as defining
 from .core import Core
 
@@ -126,9 +114,9 @@ class Ledger:
     engine = _delegated(embedding.engine)
 
     # Acting on executions
-    rerun = _delegated(operating.rerun)
-    cancel = _delegated(operating.cancel)
-    resolve = _delegated(operating.resolve)
+    rerun = _delegated(actions.rerun)
+    cancel = _delegated(actions.cancel)
+    resolve = _delegated(actions.resolve)
     rerun_many = _delegated(bulk.rerun_many)
     cancel_many = _delegated(bulk.cancel_many)
     resolve_many = _delegated(bulk.resolve_many)
@@ -146,19 +134,19 @@ class Ledger:
     flows = _delegated(reading.flows)
     is_paused = _delegated(reading.is_paused)
     workers = _delegated(reading.workers)
-    outlook = _delegated(watching.outlook)
-    activity = _delegated(watching.activity)
-    work_due_since = _delegated(watching.work_due_since)
-    flow_names = _delegated(watching.flow_names)
+    outlook = _delegated(monitoring.outlook)
+    activity = _delegated(monitoring.activity)
+    work_due_since = _delegated(monitoring.work_due_since)
+    flow_names = _delegated(monitoring.flow_names)
     follow = _delegated(embedding.follow)
     alerts = _delegated(embedding.alerts)
     on_alert = _delegated(embedding.on_alert)
 
     # Auditing
-    due = _delegated(questioning.due)
-    flow_history = _delegated(questioning.flow_history)
-    stats = _delegated(questioning.stats)
-    what_if = _delegated(questioning.what_if)
+    due = _delegated(reports.due)
+    flow_history = _delegated(reports.flow_history)
+    stats = _delegated(reports.stats)
+    what_if = _delegated(reports.what_if)
     head = _delegated(auditing.head)
     verify = _delegated(auditing.verify)
     rebuild = _delegated(auditing.rebuild)

@@ -13,13 +13,13 @@ from functools import partial
 from typing import Unpack, cast
 
 from ...domain.errors import InvalidArgument
-from ...domain.execution import ExecutionState
+from ...domain.execution.state import ExecutionState
 from ...domain.names import checked_name
-from ...projections.listing import listing_row
+from ...projections.tables.listing import listing_row
 from ...scheduler.commands.executions import BulkResult, Cancel, Request, RequestOfEach, Rerun, Resolve
-from ..sql.finding import MAX_PAGE, Filter, Finder
+from ..sql.queries.list_queries import MAX_PAGE, Filter, Finder
+from .actions import note_payload
 from .core import Core
-from .operating import note_payload
 from .reading import flow_info
 
 PIECE = 250

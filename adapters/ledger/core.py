@@ -12,19 +12,19 @@ from weakref import WeakSet
 
 from ...domain.errors import NotAllowed
 from ...domain.names import checked_name
-from ...domain.policy import Policy
-from ...scheduler.batch import Batch
+from ...domain.policy.model import Policy
 from ...scheduler.clock import Clock
-from ...scheduler.codebook import Codebook
-from ...scheduler.hooks import Hooks
-from ...scheduler.inbox import InboxFirst, absorb_inbox
-from ...scheduler.node import CommitListener, Node
-from ...scheduler.writer import Command
+from ...scheduler.maintenance.inbox import InboxFirst, absorb_inbox
+from ...scheduler.runtime import CommitListener, Node
+from ...scheduler.steps.registry import Codebook
+from ...scheduler.worker.hooks import Hooks
+from ...scheduler.writing.unit_of_work import Batch
+from ...scheduler.writing.writer import Command
 from ..audit.staging import Staged
 from ..django_connections import django_connections
 from ..following import Subscription
-from ..sql.database import Database
-from ..sql.inbox import Inbox
+from ..sql.dialects.database import Database
+from ..sql.log.inbox import Inbox
 from ..sql.store import SqlStore
 
 T = TypeVar("T")

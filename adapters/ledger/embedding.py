@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 
-from ...projections.timeline import Entry
+from ...projections.views.timeline import Entry
 from ..engine import Engine
 from ..following import Alert, Follower, Subscription
 from ..following.alerts import ALERTING_EVENTS, DEFAULT_TRIES, alert_of

@@ -9,7 +9,7 @@ from ...domain.names import checked_name
 from ...domain.times import parse_duration, to_micros
 from ...scheduler.commands.executions import BulkResult, Purge, RequestOfOne
 from ...scheduler.commands.flows import PurgeFlowConfig
-from ..sql.finding import MAX_PAGE, Filter, Finder
+from ..sql.queries.list_queries import MAX_PAGE, Filter, Finder
 from .bulk import BulkOptions, filter_in, request_of_many
 from .core import Core
 from .reading import flow_info

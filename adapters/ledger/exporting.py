@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Literal
 
 from ...domain.errors import InvalidArgument
-from ...projections.sheets import SHEETS
+from ...projections.reports.tabular import SHEETS
 from ..audit.chain import head_text, parse_head
 from ..audit.export_format import BadExport, File
 from ..audit.export_format import export_lines as lines_of

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 from ...domain.errors import InvalidArgument
 from ...domain.names import checked_name
-from ...domain.policy import Policy
-from ...scheduler.classify import Classifier
+from ...domain.policy.model import Policy
 from ...scheduler.commands.flows import DeleteFlow, PauseWorkers, ReviewPendingReruns, SaveFlow, SetPolicy, SwitchFlow
-from ...scheduler.flows import Flow, StepCode, StepFunction, checked_policy
-from ...scheduler.writer import Command
+from ...scheduler.failures.classify import Classifier
+from ...scheduler.steps.flows import Flow, StepCode, StepFunction, checked_policy
+from ...scheduler.writing.writer import Command
 from .core import Core
 
 T = TypeVar("T")

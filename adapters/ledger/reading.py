@@ -9,14 +9,14 @@ import sqlalchemy as sa
 
 from ...domain import events as e
 from ...domain.errors import UnknownExecution
-from ...domain.execution import ExecutionState
-from ...domain.flow import FlowState, LedgerState
+from ...domain.execution.state import ExecutionState
+from ...domain.flow.state import FlowState, LedgerState
 from ...domain.times import as_utc, from_micros, to_micros
 from ...domain.work import unknown_execution, unknown_flow
-from ...projections.timeline import Entry
-from ...projections.timeline import timeline as entries_of
-from ...projections.views import Decision, Execution, FlowInfo, Summary
-from ..sql.finding import Count, Filter, Finder
+from ...projections.views.records import Decision, Execution, FlowInfo, Summary
+from ...projections.views.timeline import Entry
+from ...projections.views.timeline import timeline as entries_of
+from ..sql.queries.list_queries import Count, Filter, Finder
 from .core import Core
 
 AsOf = datetime | int | None

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from ...domain import requests
 from ...domain.errors import BatchTooLarge, InvalidArgument
+from ...domain.execution import requests
 from ...domain.names import checked_labels, checked_name
-from ...scheduler.garbage import fewer_collections
-from ...scheduler.inbox import InboxFirst
-from ...scheduler.starts import StartExecutions
+from ...scheduler.commands.starts import StartExecutions
+from ...scheduler.maintenance.inbox import InboxFirst
+from ...scheduler.worker.garbage import fewer_collections
 from .core import Core
 
 if TYPE_CHECKING:

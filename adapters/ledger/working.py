@@ -8,16 +8,16 @@ from datetime import timedelta
 from itertools import count
 from typing import TypeVar
 
+from ...domain.enums import LIVE
 from ...domain.errors import InvalidArgument, NotAllowed, WaitTimeout
-from ...domain.execution import ExecutionState
+from ...domain.execution.state import ExecutionState
 from ...domain.times import seconds_or_duration
-from ...domain.vocabulary import LIVE
-from ...projections.views import Execution
-from ...scheduler.event_loops import StepLoop
-from ...scheduler.hooks import AroundStep, checked_hook
-from ...scheduler.loop import INTERRUPT_GRACE_SECONDS, Worker
-from ...scheduler.pools import DEFAULT_THREADS
-from ...scheduler.tasks import calling_task
+from ...projections.views.records import Execution
+from ...scheduler.worker.event_loops import StepLoop
+from ...scheduler.worker.hooks import AroundStep, checked_hook
+from ...scheduler.worker.loop import INTERRUPT_GRACE_SECONDS, Worker
+from ...scheduler.worker.pools import DEFAULT_THREADS
+from ...scheduler.worker.tasks import calling_task
 from .core import Core
 from .reading import get
 

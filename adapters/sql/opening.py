@@ -6,9 +6,9 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from ...domain.errors import InvalidArgument, MissingExtra, NotALedger
-from .database import Database
+from .dialects.database import Database
+from .dialects.sqlite import Sqlite, share_file_with
 from .schema import FORMAT
-from .sqlite import Sqlite, share_file_with
 
 _URL_FORMS = "Expected sqlite:///ledger.db or postgresql://user:password@host/database"
 
@@ -47,7 +47,7 @@ def connect_to(source: str | sa.URL | sa.Engine, schema: str | None, read_only: 
     if backend not in ("postgresql", "postgres"):
         raise InvalidArgument(f"The ledger does not run on {backend!r}. {_URL_FORMS}.")
     try:
-        from .postgres import Postgres
+        from .dialects.postgres.database import Postgres
     except ImportError as error:
         raise MissingExtra.named("postgres", "PostgreSQL") from error
     schema = schema or next(iter(url.normalized_query.get("schema", ())), None)

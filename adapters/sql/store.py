@@ -10,18 +10,18 @@ from functools import cached_property
 import sqlalchemy as sa
 from eventsourcing.persistence import IntegrityError
 
-from ...domain.admission import Running
 from ...domain.errors import RowRefused, StoreUnavailable
-from ...domain.flow import FlowState
+from ...domain.flow.state import FlowState
+from ...domain.policy.admission import Running
 from ...domain.times import as_utc, to_micros
-from ...projections.due import DueRow
-from ...scheduler.changes import Changes, Head, Holding, LaneRow, WorkerRow
+from ...projections.tables.due import DueRow
 from ...scheduler.clock import Clock
-from ...scheduler.store import Backlog, Histories, InboxRow
-from . import scheduler_queries as q
-from .application import A, LedgerApplication
-from .database import EMPTY, Database, packed
-from .histories import MOST_BYTES, HistoryReader
+from ...scheduler.ports import Backlog, Histories, InboxRow
+from ...scheduler.writing.changes import Changes, Head, Holding, LaneRow, WorkerRow
+from .dialects.database import EMPTY, Database, packed
+from .log.application import A, LedgerApplication
+from .log.histories import MOST_BYTES, HistoryReader
+from .queries import scheduler_queries as q
 
 log = logging.getLogger("rerun_ledger")
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from ...domain import events as e
+from ...domain.enums import AttemptKind, ErrorKind, Status
 from ...domain.errors import MissingExtra, StoreUnavailable
 from ...domain.times import to_micros
-from ...domain.vocabulary import AttemptKind, ErrorKind, Status
-from ...projections.due import NOT_HELD
+from ...projections.tables.due import NOT_HELD
 from ..ledger import core_of
 from .totals import COUNTED_BY, Totals
 

@@ -14,8 +14,8 @@ import sqlalchemy as sa
 
 from ...domain import events as e
 from ...domain.errors import StoreUnavailable
-from ...scheduler.changes import Changes
-from ..sql.database import Database
+from ...scheduler.writing.changes import Changes
+from ..sql.dialects.database import Database
 from ..sql.store import SqlStore
 
 log = logging.getLogger("rerun_ledger")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...domain import events as e
 from ...domain.errors import MissingExtra
-from ...domain.execution import ExecutionState
-from ...scheduler.context import Context
+from ...domain.execution.state import ExecutionState
+from ...scheduler.steps.context import Context
 from ..engine import ENGINE_PREFIX
 from ..ledger import core_of
 

@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from ...domain import events as e
+from ...domain.enums import AttemptKind, ErrorKind, Status
 from ...domain.errors import InvalidArgument, nearest
-from ...domain.vocabulary import AttemptKind, ErrorKind, Status
-from ...projections.views import Decision
+from ...projections.views.records import Decision
 
 StepOutcome = Literal["succeeded", "failed", "skipped"]
 

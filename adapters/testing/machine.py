@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from ...domain.outcomes import RetryAfter
-from ...domain.policy import Policy
-from ...domain.vocabulary import ErrorKind, Status
+from ...domain.enums import ErrorKind, Status
+from ...domain.execution.outcomes import RetryAfter
+from ...domain.policy.model import Policy
 from .people import EditKind
 from .scenario import Error, Scenario
 from .stage import Moment, Stage, at_item, at_step

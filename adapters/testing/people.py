@@ -5,13 +5,14 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from ...domain import events as e
-from ...domain import flow_requests, requests
-from ...domain.definition import Definition, ErrorRule, StepSpec
+from ...domain.enums import LIVE, Status
 from ...domain.errors import InvalidArgument, NotAllowed
-from ...domain.flow import FlowState
-from ...domain.policy import Policy
-from ...domain.settling import settle
-from ...domain.vocabulary import LIVE, Status
+from ...domain.execution import requests
+from ...domain.execution.owed_decisions import settle
+from ...domain.flow import requests as flow_requests
+from ...domain.flow.definition import Definition, ErrorRule, StepSpec
+from ...domain.flow.state import FlowState
+from ...domain.policy.model import Policy
 from .oracle import require
 from .world import World
 

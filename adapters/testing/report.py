@@ -7,7 +7,7 @@ from textwrap import fill
 
 from ...domain import events as e
 from ...domain.times import plural
-from ...projections.timeline import describe
+from ...projections.views.timeline import describe
 
 _MOST_LINES = 40
 

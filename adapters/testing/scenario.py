@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...domain.definition import Definition, ErrorRule, StepSpec
+from ...domain.enums import ErrorKind, Restart
 from ...domain.errors import InvalidArgument
-from ...domain.policy import Errors, Policy
-from ...domain.vocabulary import ErrorKind, Restart
+from ...domain.flow.definition import Definition, ErrorRule, StepSpec
+from ...domain.policy.model import Errors, Policy
 from .history import History
 from .oracle.matching import is_among, is_retryable, status_ranges
 

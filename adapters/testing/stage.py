@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ...domain.vocabulary import LIVE, ErrorKind, Status
-from ...domain.walk import Move
+from ...domain.enums import LIVE, ErrorKind, Status
+from ...domain.execution.walk import Move
 from .oracle import Violation
 from .people import HANDLER_STEP, People
 from .scenario import Error

@@ -7,11 +7,11 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from ...domain.definition import ErrorRule
-from ...domain.policy import Policy
-from ...domain.vocabulary import Edit, ErrorKind, Restart
-from ...scheduler.classify import StepError
-from ...scheduler.flows import Flow
+from ...domain.enums import Edit, ErrorKind, Restart
+from ...domain.flow.definition import ErrorRule
+from ...domain.policy.model import Policy
+from ...scheduler.failures.classify import StepError
+from ...scheduler.steps.flows import Flow
 from .scenario import COMMON_STATUSES
 
 _kinds = st.sampled_from(ErrorKind)

@@ -15,10 +15,10 @@ from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 from hypothesis.errors import Flaky
 from hypothesis.stateful import run_state_machine_as_test
 
-from ...domain.definition import Definition
 from ...domain.errors import InvalidArgument, nearest
-from ...domain.policy import Policy
-from ...scheduler.flows import Flow, checked_policy
+from ...domain.flow.definition import Definition
+from ...domain.policy.model import Policy
+from ...scheduler.steps.flows import Flow, checked_policy
 from .machine import LedgerMachine
 from .oracle import Violation
 from .report import Report, timeline_of

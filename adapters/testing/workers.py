@@ -4,13 +4,13 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Literal
 
-from ...domain import attempts
 from ...domain import events as e
-from ...domain.admission import Hold, Running, find_hold, line_of, note_hold
-from ...domain.execution import ExecutionState
-from ...domain.outcomes import Failed, Filtered, Listed, Outcome, Report, RetryAfter, Succeeded, error_detail
-from ...domain.vocabulary import LIVE, AttemptKind, Reason, Status
-from ...domain.walk import Action, Move
+from ...domain.enums import LIVE, AttemptKind, Reason, Status
+from ...domain.execution import attempts
+from ...domain.execution.outcomes import Failed, Filtered, Listed, Outcome, Report, RetryAfter, Succeeded, error_detail
+from ...domain.execution.state import ExecutionState
+from ...domain.execution.walk import Action, Move
+from ...domain.policy.admission import Hold, Running, find_hold, line_of, note_hold
 from .oracle import Violation, require
 from .scenario import Error
 from .world import World

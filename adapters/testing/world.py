@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from itertools import cycle
 
 from ...domain.aggregate import Aggregate
+from ...domain.enums import Reason
 from ...domain.events import Decision, Event, Recorded, RerunScheduled
-from ...domain.execution import ExecutionState
-from ...domain.flow import FlowState, LedgerState
-from ...domain.vocabulary import Reason
+from ...domain.execution.state import ExecutionState
+from ...domain.flow.state import FlowState, LedgerState
 from ...domain.work import Gauge, Work
 from .history import History, extend
 from .oracle import Violation, require

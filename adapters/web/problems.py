@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from ...domain import errors
-from ...domain.vocabulary import Reason
+from ...domain.enums import Reason
 
 _KNOWN: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.UnknownExecution, 404, "unknown_execution"),

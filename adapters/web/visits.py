@@ -13,11 +13,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse
 
-from ...projections.views import Summary
+from ...projections.views.records import Summary
 from ...scheduler.commands.executions import BulkResult
 from ..audit.verifying import Verification
 from ..ledger import Ledger
-from ..sql.finding import MAX_PAGE, Filter
+from ..sql.queries.list_queries import MAX_PAGE, Filter
 from ..telemetry.metrics import LedgerCollector
 from .access import Identify, Role, User
 

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 
-from ...domain import requests
+from ...domain.enums import LIVE, Reason, Status
 from ...domain.errors import NotAllowed
 from ...domain.events import RerunScheduled
-from ...domain.execution import ExecutionState
-from ...domain.explain import explain
-from ...domain.vocabulary import LIVE, Reason, Status
+from ...domain.execution import requests
+from ...domain.execution.state import ExecutionState
+from ...domain.wording.decisions import explain
 from ...domain.work import Work, unknown_execution
-from ..batch import Batch
-from ..inbox import require_in_log
+from ..maintenance.inbox import require_in_log
+from ..writing.unit_of_work import Batch
 
 UNKNOWN_EXECUTION = "unknown_execution"
 WRONG_STATUS = "wrong_status"

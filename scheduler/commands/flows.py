@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...domain import flow_requests
-from ...domain.definition import Definition
-from ...domain.execution import ExecutionState
-from ...domain.flow import FlowState
-from ...domain.policy import Policy
-from ...projections.due import Lane, lane_with
-from ..batch import Batch
-from ..changes import NEVER
-from ..chores import CHORES, do_chore
-from ..holds import running_now
-from ..projector import REVIEW
+from ...domain.execution.state import ExecutionState
+from ...domain.flow import requests as flow_requests
+from ...domain.flow.definition import Definition
+from ...domain.flow.state import FlowState
+from ...domain.policy.model import Policy
+from ...projections.tables.due import Lane, lane_with
+from ..claiming.holds import running_now
+from ..maintenance.lanes import CHORES, do_chore
+from ..writing.changes import NEVER
+from ..writing.projector import REVIEW
+from ..writing.unit_of_work import Batch
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from eventsourcing.utils import Environment
 from pydantic import BaseModel
 
 from rerun_ledger import DamagedLog, Policy
-from rerun_ledger.adapters.sql.mapper import LedgerMapper, LogRow
+from rerun_ledger.adapters.sql.log.mapper import LedgerMapper, LogRow
 from rerun_ledger.adapters.telemetry.totals import Totals
 from rerun_ledger.domain import events as e
 from rerun_ledger.domain.chain import payload_digest

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from rerun_ledger import InvalidArgument, Policy, StepError, UnknownFlow, presets
-from rerun_ledger.projections.stats import FailureGroup, Rescue, TimeToRecovery, Unattended
-from rerun_ledger.projections.what_if import Shift
+from rerun_ledger.projections.reports.stats import FailureGroup, Rescue, TimeToRecovery, Unattended
+from rerun_ledger.projections.reports.what_if import Shift
 from support.flows import START, Script, launch, run_next_rerun
 from support.history import BUSY
 

@@ -16,7 +16,7 @@ from redis import Redis
 from rerun_ledger import Flow, Goto, InvalidArgument, Ledger, StoreUnavailable
 from rerun_ledger.adapters.celery import dispatcher
 from rerun_ledger.celery import CeleryEngine
-from rerun_ledger.domain import attempts
+from rerun_ledger.domain.execution import attempts
 from support import servers
 from support.flows import Script, reasons
 from support.servers import eventually

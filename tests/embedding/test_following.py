@@ -9,7 +9,7 @@ import pytest
 
 from rerun_ledger import InvalidArgument, Ledger, Policy, StepError, StoreUnavailable, presets
 from rerun_ledger.adapters.following import alerts
-from rerun_ledger.adapters.sql import recorder
+from rerun_ledger.adapters.sql.log import recorder
 from support.flows import Script, launch, run_next_rerun
 from support.history import behind_its_back
 from support.servers import eventually

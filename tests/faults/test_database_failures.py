@@ -15,7 +15,7 @@ import pytest
 import sqlalchemy as sa
 
 from rerun_ledger import Flow, Ledger, ManualClock, StoreUnavailable, presets
-from rerun_ledger.adapters.sql import postgres as postgres_module
+from rerun_ledger.adapters.sql.dialects.postgres import database as postgres_module
 from rerun_ledger.domain.errors import ConnectionLost
 from support.flows import START, Script, events, reasons
 from support.processes import Gate, drain_flows, exit_code

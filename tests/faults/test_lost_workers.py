@@ -4,9 +4,9 @@ import threading
 from datetime import timedelta
 
 from rerun_ledger import Flow, Ledger, ManualClock, presets
-from rerun_ledger.domain import attempts
-from rerun_ledger.domain.outcomes import Failed, Report, error_detail
-from rerun_ledger.domain.vocabulary import ErrorKind
+from rerun_ledger.domain.enums import ErrorKind
+from rerun_ledger.domain.execution import attempts
+from rerun_ledger.domain.execution.outcomes import Failed, Report, error_detail
 from support.flows import START, Script, events, launch, reasons
 from support.processes import CallLog, Gate, drain_flows, exit_code, process
 from support.servers import eventually

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from rerun_ledger import Flow, Ledger, Schedule, StoreUnavailable, presets
-from rerun_ledger.adapters.sql import postgres as postgres_module
-from rerun_ledger.adapters.sql import sqlite as sqlite_module
+from rerun_ledger.adapters.sql.dialects import sqlite as sqlite_module
+from rerun_ledger.adapters.sql.dialects.postgres import database as postgres_module
 from support.flows import Script
 from support.processes import CallLog, drain_flows, exit_code, forked, process
 
@@ -180,7 +180,7 @@ def test_a_worker_wakes_for_work_that_another_process_starts(url, monkeypatch):
     with Ledger(url) as ledger:
         if url.startswith("postgresql"):  # Leave only the notification to wake it.
             monkeypatch.setattr(ledger._core.store, "poll_interval", 3600)
-            monkeypatch.setattr("rerun_ledger.scheduler.tick.SWEEP_SECONDS", 3600)
+            monkeypatch.setattr("rerun_ledger.scheduler.worker.tick.SWEEP_SECONDS", 3600)
             monkeypatch.setattr(ledger._core, "lease", ledger._core.lease * 1000)
         ledger.register(Script().flow)
         with ledger.worker():

@@ -17,7 +17,7 @@ from rerun_ledger.adapters.files.policies import (
     policy_schema,
     policy_to_toml,
 )
-from rerun_ledger.domain.policy_words import describe_policy, slots
+from rerun_ledger.domain.wording.policies import describe_policy, slots
 
 PRESETS = {
     "default": presets.default(),

@@ -9,7 +9,7 @@ from hypothesis import Phase, find, settings
 
 from rerun_ledger import ErrorKind, Policy
 from rerun_ledger.adapters.cli import main
-from rerun_ledger.domain.budget import Budget
+from rerun_ledger.domain.policy.budget import Budget
 from rerun_ledger.testing import failures, flows, policies
 
 

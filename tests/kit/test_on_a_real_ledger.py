@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from rerun_ledger import Flow, Ledger, ManualClock, NotAllowed, Status
 from rerun_ledger.adapters.testing.oracle.referee import Referee
-from rerun_ledger.domain.execution import ExecutionState
-from rerun_ledger.domain.flow import FlowState, LedgerState
-from rerun_ledger.domain.vocabulary import LIVE
+from rerun_ledger.domain.enums import LIVE
+from rerun_ledger.domain.execution.state import ExecutionState
+from rerun_ledger.domain.flow.state import FlowState, LedgerState
 from rerun_ledger.testing import failures, flows, policies
 from support.flows import START
 

@@ -4,8 +4,8 @@ import ast
 from pathlib import Path
 
 from rerun_ledger.adapters.testing import oracle
-from rerun_ledger.domain.definition import Definition, ErrorRule, StepSpec
-from rerun_ledger.domain.policy import Errors, Policy
+from rerun_ledger.domain.flow.definition import Definition, ErrorRule, StepSpec
+from rerun_ledger.domain.policy.model import Errors, Policy
 
 NODES = [node for file in Path(oracle.__file__).parent.glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
 
@@ -18,7 +18,7 @@ def test_the_oracle_imports_no_decision_logic():
         for name in (alias.name for alias in node.names)
     }
 
-    assert imported == {"events", "vocabulary", "definition", "policy", "times", "explain"}
+    assert imported == {"events", "enums", "flow.definition", "policy.model", "times", "wording.decisions"}
 
 
 def test_the_oracle_calls_no_method_of_a_policy_or_a_definition():

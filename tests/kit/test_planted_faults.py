@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from rerun_ledger import presets
+from rerun_ledger import domain, presets
 from rerun_ledger.testing import verify_policy
 
 DEFAULT, ZOHO, PABBLY, ADEPTIA = presets.default(), presets.zoho(), presets.pabbly(3), presets.adeptia()
@@ -17,110 +17,120 @@ BREAKER = presets.fixed(5, "1s").replace(breaker={"failures": 2})
 # fmt: off
 FAULTS = {
     "one rerun too many": (
-        DEFAULT, "budget:Budget.exhausted", ">=", ">", "call for RerunNotScheduled (budget_exhausted)"),
+        DEFAULT, "Budget.exhausted", ">=", ">", "call for RerunNotScheduled (budget_exhausted)"),
     "one rerun too few": (
-        DEFAULT, "budget:Budget.exhausted", "self.used", "self.used + 1", "not RerunNotScheduled (budget_exhausted)"),
+        DEFAULT, "Budget.exhausted", "self.used", "self.used + 1", "not RerunNotScheduled (budget_exhausted)"),
     "the twelfth rerun is left out": (
-        DEFAULT, "budget:Budget.exhausted", "self.limit", "min(self.limit, 11)", "call for RerunScheduled"),
+        DEFAULT, "Budget.exhausted", "self.limit", "min(self.limit, 11)", "call for RerunScheduled"),
     "waits outgrow the cap": (
-        DEFAULT, "policy:Policy.wait_before", "**beyond, cap)", "**beyond, cap * 2)", "due_at should be"),
+        DEFAULT, "Policy.wait_before", "**beyond, cap)", "**beyond, cap * 2)", "due_at should be"),
     "jitter lengthens the wait": (
-        DEFAULT, "budget:Budget.next_rerun", "1 - policy.jitter", "1 + policy.jitter", "due_at should be"),
+        DEFAULT, "Budget.next_rerun", "1 - policy.jitter", "1 + policy.jitter", "due_at should be"),
     "Retry-After has no cap": (
-        DEFAULT, "budget:_heed", "failed_at + cap", "failed_at + cap * 1.5", "due_at should be"),
+        DEFAULT, "_heed", "failed_at + cap", "failed_at + cap * 1.5", "due_at should be"),
     "a range of statuses lacks its last": (
-        DEFAULT, "policy:Errors._has_status", "status <= int", "status < int", "(not_retryable)"),
+        DEFAULT, "Errors._has_status", "status <= int", "status < int", "(not_retryable)"),
     "a rerun on a switched-off flow": (
-        DEFAULT, "admission:find_hold", "not flow.switched_on", "False", "should have been held (flow_switched_off)"),
+        DEFAULT, "find_hold", "not flow.switched_on", "False", "should have been held (flow_switched_off)"),
     "a manual rerun waits for the switch": (
-        DEFAULT, "admission:find_hold", "(None, AttemptKind.MANUAL)", "(None,)", "held without cause"),
+        DEFAULT, "find_hold", "(None, AttemptKind.MANUAL)", "(None,)", "held without cause"),
     "work goes on during a pause": (
-        DEFAULT, "admission:find_hold", "work.ledger().paused", "False", "should have been held (paused)"),
+        DEFAULT, "find_hold", "work.ledger().paused", "False", "should have been held (paused)"),
     "a hold is recorded at each poll": (
-        DEFAULT, "admission:note_hold", "pending.hold is not hold.reason", "True", "recorded twice"),
+        DEFAULT, "note_hold", "pending.hold is not hold.reason", "True", "recorded twice"),
     "a hold is never recorded": (
-        DEFAULT, "admission:note_hold", "pending.hold is not hold.reason", "False", "no true cause on record"),
+        DEFAULT, "note_hold", "pending.hold is not hold.reason", "False", "no true cause on record"),
     "a lost attempt gets no decision": (
-        DEFAULT, "attempts:lose", "settle(work, execution, flow)", "pass", "A decision is missing"),
+        DEFAULT, "lose", "settle(work, execution, flow)", "pass", "A decision is missing"),
     "a claim does not check the flow again": (
-        DEFAULT, "attempts:is_ready", "settle(work, execution, flow)", "pass", "A decision is missing"),
+        DEFAULT, "is_ready", "settle(work, execution, flow)", "pass", "A decision is missing"),
     "a stale worker is not fenced off": (
-        DEFAULT, "attempts:report", "claim != execution.claim", "not execution.claim", "late report"),
+        DEFAULT, "report", "claim != execution.claim", "not execution.claim", "late report"),
     "a cancelled attempt goes on": (
-        DEFAULT, "attempts:_advance", "if execution.closing or", "if", "cancelled"),
+        DEFAULT, "_advance", "if execution.closing or", "if", "cancelled"),
     "a recovery spends a rerun": (
-        DEFAULT, "spending:Spent.spend", "self.recoveries += 1", "self.recoveries += 1; self.spend_slot(failure)",
+        DEFAULT, "Spent.spend", "self.recoveries += 1", "self.recoveries += 1; self.spend_slot(failure)",
         "RerunScheduled (retryable_error)"),
     "recoveries have no limit": (
-        DEFAULT, "decisions:_Case._recovery_objects", "used >= recovery.limit", "False", "(recoveries_exhausted)"),
+        DEFAULT, "_Case._recovery_objects", "used >= recovery.limit", "False", "(recoveries_exhausted)"),
     "a deleted flow is rerun": (
-        DEFAULT, "decisions:_Case._flow_objects", "self.flow.deleted", "False", "(flow_deleted)"),
+        DEFAULT, "_Case._flow_objects", "self.flow.deleted", "False", "(flow_deleted)"),
     "a new policy leaves pending reruns alone": (
-        DEFAULT, "decisions:_stands", "grant.flow_version == flow.current.number and", "", "is missing"),
+        DEFAULT, "_stands", "grant.flow_version == flow.current.number and", "", "is missing"),
     "a step's rule retries once too often": (
-        DEFAULT, "decisions:_Case._apply_step_rule", "used >= rule", "used > rule", "RerunNotScheduled (step_rule)"),
+        DEFAULT, "_Case._apply_step_rule", "used >= rule", "used > rule", "RerunNotScheduled (step_rule)"),
     "the loop guard is one visit late": (
-        DEFAULT, "walk:Walk._arrive", "visit > self", "visit - 1 > self", "past the loop guard"),
+        DEFAULT, "Walk._arrive", "visit > self", "visit - 1 > self", "past the loop guard"),
     "a rerun repeats a loop's finished items": (
-        DEFAULT, "execution:ExecutionState._attempt_started", "grant.restart is not Restart.FAILED_STEP", "True",
+        DEFAULT, "ExecutionState._attempt_started", "grant.restart is not Restart.FAILED_STEP", "True",
         "first unfinished item"),
     "a purge in the middle of an attempt": (
-        DEFAULT, "requests:purge", "holder.mid_attempt", "False", "middle of an attempt"),
+        DEFAULT, "purge", "holder.mid_attempt", "False", "middle of an attempt"),
     "a sentence has a gap": (
-        DEFAULT, "explain:how_it_failed", "answered {status}", "answered {None}", "no whole sentence"),
+        DEFAULT, "how_it_failed", "answered {status}", "answered {None}", "no whole sentence"),
     "a rerun is planned past the deadline": (
-        DEFAULT, "budget:is_too_late", 'timing["due_at"] > timing["deadline"]', "False", "(deadline_passed)"),
+        DEFAULT, "is_too_late", 'timing["due_at"] > timing["deadline"]', "False", "(deadline_passed)"),
     "an overdue rerun begins past the deadline": (
-        DEFAULT, "decisions:_stands", "now <= grant.deadline", "True", "(deadline_passed)"),
+        DEFAULT, "_stands", "now <= grant.deadline", "True", "(deadline_passed)"),
     "the deadline counts from the last failure": (
-        DEFAULT, "spending:Spent.note_grant", "count.first_failure_at or failure.at", "failure.at",
+        DEFAULT, "Spent.note_grant", "count.first_failure_at or failure.at", "failure.at",
         "deadline should be"),
     "a loop's items share one budget": (
-        DEFAULT, "spending:Spent.on_item", " and item <= count.item", "", "RerunScheduled (retryable_error)"),
+        DEFAULT, "Spent.on_item", " and item <= count.item", "", "RerunScheduled (retryable_error)"),
     "a step's rule ignores Retry-After": (
-        DEFAULT, "budget:next_retry", "if heeds_retry_after", "if False", "due_at should be"),
+        DEFAULT, "next_retry", "if heeds_retry_after", "if False", "due_at should be"),
     "a failure that is not retryable is rerun": (
-        DEFAULT, "decisions:_Case._policy_objects", " or not failure.retryable", "", "(not_retryable)"),
+        DEFAULT, "_Case._policy_objects", " or not failure.retryable", "", "(not_retryable)"),
     "slots count from the last failure": (
-        ZOHO, "budget:Budget.next_rerun", "(self.first_failure_at or failure.at)", "failure.at", "due_at should be"),
+        ZOHO, "Budget.next_rerun", "(self.first_failure_at or failure.at)", "failure.at", "due_at should be"),
     "missed slots are made up": (
-        ZOHO, "budget:Budget.missed_slot", "slot <= self._failure.at", "False", "SlotDropped (slot_missed)"),
+        ZOHO, "Budget.missed_slot", "slot <= self._failure.at", "False", "SlotDropped (slot_missed)"),
     "a slot outlives a switch-off": (
-        ZOHO, "flow:FlowState.was_off_at", "off <= moment < on", "False", "(flow_switched_off)"),
+        ZOHO, "FlowState.was_off_at", "off <= moment < on", "False", "(flow_switched_off)"),
     "a manual rerun inside the window": (
-        ZOHO, "refusals:window_is_open", "now <=", "now >", "auto_window_open"),
+        ZOHO, "window_is_open", "now <=", "now >", "auto_window_open"),
     "a new trigger goes unnoticed": (
-        ZOHO, "refusals:manual_refusal", "not policy.manual.after_trigger_change", "False", "(trigger_changed)"),
+        ZOHO, "manual_refusal", "not policy.manual.after_trigger_change", "False", "(trigger_changed)"),
     "a new order of steps is no edit": (
-        ZOHO, "definition:Definition.edits_since", "list(self.places) != list(before.places)",
+        ZOHO, "Definition.edits_since", "list(self.places) != list(before.places)",
         "set(self.places) != set(before.places)", "another kind"),
     "manual reruns spend nothing": (
-        PABBLY, "budget:Budget.__init__", "if policy.manual.spends_budget", "if False", "RerunScheduled"),
+        PABBLY, "Budget.__init__", "if policy.manual.spends_budget", "if False", "RerunScheduled"),
     "a sixth manual rerun": (
-        PABBLY, "refusals:manual_refusal", "used >= limit", "used > limit", "(manual_limit)"),
+        PABBLY, "manual_refusal", "used >= limit", "used > limit", "(manual_limit)"),
     "a spent budget leaves the flow on": (
-        MAKE, "settling:settle", "if decision.switches_off", "if False", "called for FlowSwitchedOff"),
+        MAKE, "settle", "if decision.switches_off", "if False", "called for FlowSwitchedOff"),
     "a fourth rerun at once": (
-        MAKE, "admission:limit_hold", "reruns >= limits.reruns", "reruns > limits.reruns", "(parallel_limit)"),
+        MAKE, "limit_hold", "reruns >= limits.reruns", "reruns > limits.reruns", "(parallel_limit)"),
     "steps share one count": (
-        FLOWIZE, "budget:Budget._count", 'self._policy.count_per == "step"', "False", "call for RerunScheduled"),
+        FLOWIZE, "Budget._count", 'self._policy.count_per == "step"', "False", "call for RerunScheduled"),
     "the error handler is never started": (
-        FLOWIZE, "settling:settle", "if handler and decision", "if False and decision", "called for ExecutionStarted"),
+        FLOWIZE, "settle", "if handler and decision", "if False and decision", "called for ExecutionStarted"),
     "a rerun uses a checkpoint meant for recovery": (
-        ADEPTIA, "progress:Progress.last_checkpoint", " and for_recovery", "", "(no_checkpoint)"),
+        ADEPTIA, "Progress.last_checkpoint", " and for_recovery", "", "(no_checkpoint)"),
     "the breaker opens late": (
-        BREAKER, "breaker:note_failure", "gauge.failures >=", "gauge.failures >", "called for BreakerOpened"),
+        BREAKER, "note_failure", "gauge.failures >=", "gauge.failures >", "called for BreakerOpened"),
     "the breaker never lets a probe through": (
-        BREAKER, "admission:_breaker_hold", "flow.breaker_open and any(", "flow.breaker_open or any(", "cause"),
+        BREAKER, "_breaker_hold", "flow.breaker_open and any(", "flow.breaker_open or any(", "cause"),
 }
 # fmt: on
 
 
+def functions_named(name):
+    """Wherever they are in the domain, so that moving a file breaks no fault."""
+    owner, _, attribute = name.partition(".")
+    for found in pkgutil.walk_packages(domain.__path__, f"{domain.__name__}."):
+        thing = getattr(pkgutil.resolve_name(found.name), owner, None)
+        if getattr(thing, "__module__", None) == found.name:
+            function = getattr(thing, attribute) if attribute else thing
+            yield getattr(function, "fget", function)
+
+
 def plant(monkeypatch, where, old, new):
-    function = pkgutil.resolve_name(f"rerun_ledger.domain.{where}")
-    function = getattr(function, "fget", function)
-    source = textwrap.dedent(inspect.getsource(function))
-    assert source.count(old) == 1, f"{where} has changed: plant this fault in its new words"
+    sources = {each: textwrap.dedent(inspect.getsource(each)) for each in functions_named(where)}
+    fitting = [(function, source) for function, source in sources.items() if source.count(old) == 1]
+    assert len(fitting) == 1, f"{where} has changed: plant this fault in its new words"
+    [(function, source)] = fitting
     module = compile(source.replace(old, new), where, "exec")
     code = next(each for each in module.co_consts if getattr(each, "co_name", None) == function.__name__)
     monkeypatch.setattr(function, "__code__", code)
@@ -138,7 +148,7 @@ def test_a_fault_in_the_decision_logic_is_caught(monkeypatch, fault):
 
 
 def test_a_crash_in_the_decision_logic_is_reported_with_the_run_that_led_to_it(monkeypatch):
-    plant(monkeypatch, "budget:Budget.exhausted", "self.limit", "self.limit / 0")
+    plant(monkeypatch, "Budget.exhausted", "self.limit", "self.limit / 0")
 
     report = verify_policy(DEFAULT, shrink=False)
 
@@ -148,6 +158,6 @@ def test_a_crash_in_the_decision_logic_is_reported_with_the_run_that_led_to_it(m
 
 def test_an_execution_that_never_comes_to_rest_is_caught(monkeypatch):
     """The pace of a closed breaker is its own affair, so only the end of the run can show this."""
-    plant(monkeypatch, "admission:_breaker_hold", "next_at > work.now", "(next_at > work.now or not flow.breaker_open)")
+    plant(monkeypatch, "_breaker_hold", "next_at > work.now", "(next_at > work.now or not flow.breaker_open)")
 
     assert "never comes to rest" in verify_policy(BREAKER, shrink=False).problem

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from rerun_ledger import ErrorRule, Flow, InvalidArgument, Policy, StepError, presets
-from rerun_ledger.domain.policy_words import slots
-from rerun_ledger.projections.outlook import Outlook
+from rerun_ledger.domain.wording.policies import slots
+from rerun_ledger.projections.views.outlook import Outlook
 from support.flows import START, Script, launch
 from support.in_memory import Run
 from support.scenes import Stage, busy, pass_time, rerun_now, rerun_times, said, standing

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rerun_ledger import Ledger, presets
-from rerun_ledger.projections import replay
+from rerun_ledger.projections.verification import replay
 from support.flows import START, Script
 from support.scenes import pass_time, standing
 

@@ -5,15 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from rerun_ledger import (
-    ErrorRule,
-    Ledger,
-    ManualClock,
-    NotAllowed,
-    Policy,
-    Schedule,
-    presets,
-)
+from rerun_ledger import ErrorRule, Ledger, ManualClock, NotAllowed, Policy, Schedule, presets
 from support.flows import Script, events, launch, reasons, run_next_rerun
 from support.scenes import (
     PATIENCE,

@@ -3,8 +3,8 @@
 import pytest
 
 from rerun_ledger import Breaker, Concurrency, Policy, presets
-from rerun_ledger.scheduler.chores import PIECE
-from rerun_ledger.scheduler.claims import LANES_PER_LOOK
+from rerun_ledger.scheduler.claiming.claims import LANES_PER_LOOK
+from rerun_ledger.scheduler.maintenance.lanes import PIECE
 from support.flows import Script, events, launch, reasons
 from support.scenes import Stage, busy, caught_in, delayed, pass_time, rerun_now, said, standing
 from support.servers import eventually

@@ -41,4 +41,4 @@ def test_no_source_but_the_presets_names_a_platform():
         for path in (ROOT / layer).rglob("*")
         if path.suffix in (".py", ".html", ".js") and PLATFORM.search(path.read_text("utf-8"))
     }
-    assert naming == {"api/presets.py", "domain/presets.py"}
+    assert naming == {"api/presets.py", "domain/policy/presets.py"}

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rerun_ledger import Ledger, Policy, Schedule, presets
-from rerun_ledger.scheduler.chores import PIECE
+from rerun_ledger.scheduler.maintenance.lanes import PIECE
 from support.flows import Script, launch
 from support.scenes import busy, minutes, pass_time
 

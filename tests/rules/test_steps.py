@@ -7,17 +7,7 @@ import threading
 
 import pytest
 
-from rerun_ledger import (
-    Breaker,
-    ErrorRule,
-    Flow,
-    Goto,
-    InvalidArgument,
-    Ledger,
-    Policy,
-    Schedule,
-    presets,
-)
+from rerun_ledger import Breaker, ErrorRule, Flow, Goto, InvalidArgument, Ledger, Policy, Schedule, presets
 from support.flows import Script, events, launch, run_next_rerun
 from support.scenes import (
     PATIENCE,

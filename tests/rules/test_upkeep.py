@@ -5,11 +5,13 @@ from datetime import timedelta
 import pytest
 
 from rerun_ledger import NotAllowed, Policy, Schedule
-from rerun_ledger.domain import flow_requests, requests, upkeep
-from rerun_ledger.domain.definition import Definition
-from rerun_ledger.domain.execution import ExecutionState
-from rerun_ledger.domain.sequence import first_in_line, oldest_of, stands_in_line
-from rerun_ledger.domain.vocabulary import AttemptKind, Status
+from rerun_ledger.domain.enums import AttemptKind, Status
+from rerun_ledger.domain.execution import requests
+from rerun_ledger.domain.execution.state import ExecutionState
+from rerun_ledger.domain.flow import requests as flow_requests
+from rerun_ledger.domain.flow import upkeep
+from rerun_ledger.domain.flow.definition import Definition
+from rerun_ledger.domain.policy.sequence import first_in_line, oldest_of, stands_in_line
 from support.flows import START
 from support.in_memory import Run
 

@@ -16,7 +16,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from rerun_ledger import Context, Flow, Goto, InvalidArgument, Ledger, StepError, UnstorableValue, presets
-from rerun_ledger.domain.values import MAX_DEPTH, MAX_PAYLOAD_BYTES
+from rerun_ledger.domain.values.payloads import MAX_DEPTH, MAX_PAYLOAD_BYTES
 from support.flows import START, Script, launch, run_next_rerun
 from support.scenes import Stage, busy, standing
 

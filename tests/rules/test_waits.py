@@ -5,14 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from rerun_ledger import (
-    ErrorKind,
-    Ledger,
-    Policy,
-    Schedule,
-    StepError,
-    presets,
-)
+from rerun_ledger import ErrorKind, Ledger, Policy, Schedule, StepError, presets
 from support.flows import START, Script, launch
 from support.scenes import (
     busy,

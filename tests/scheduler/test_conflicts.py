@@ -12,13 +12,13 @@ import pytest
 import sqlalchemy as sa
 
 from rerun_ledger import Conflict, Flow, Ledger, NotAllowed, StoreUnavailable, presets
-from rerun_ledger.adapters.sql import scheduler_queries
+from rerun_ledger.adapters.sql.queries import scheduler_queries
 from rerun_ledger.domain.errors import ConnectionLost
-from rerun_ledger.domain.execution import ExecutionState
-from rerun_ledger.scheduler import writer
-from rerun_ledger.scheduler.changes import PRIORITY, Changes, StaleRead
-from rerun_ledger.scheduler.claims import Claimant, claim_due
-from rerun_ledger.scheduler.reports import ReportOutcome
+from rerun_ledger.domain.execution.state import ExecutionState
+from rerun_ledger.scheduler.claiming.claims import Claimant, claim_due
+from rerun_ledger.scheduler.claiming.reports import ReportOutcome
+from rerun_ledger.scheduler.writing import writer
+from rerun_ledger.scheduler.writing.changes import PRIORITY, Changes, StaleRead
 from support.flows import Script, events, reasons
 from support.races import has, overtaken
 from support.servers import eventually

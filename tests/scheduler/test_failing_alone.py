@@ -1,8 +1,8 @@
 import pytest
 
 from rerun_ledger import LedgerError
-from rerun_ledger.domain import requests
-from rerun_ledger.scheduler.writer import Job
+from rerun_ledger.domain.execution import requests
+from rerun_ledger.scheduler.writing.writer import Job
 from support.flows import Script, launch
 from support.history import behind_its_back, unreadable
 

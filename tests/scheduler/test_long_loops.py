@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 
 from rerun_ledger import ErrorRule, Flow, Ledger, Policy
-from rerun_ledger.adapters.sql import histories
-from rerun_ledger.adapters.sql.mapper import LedgerMapper
-from rerun_ledger.domain import progress
-from rerun_ledger.scheduler.batch import Batch
+from rerun_ledger.adapters.sql.log import histories
+from rerun_ledger.adapters.sql.log.mapper import LedgerMapper
+from rerun_ledger.domain.execution import progress
+from rerun_ledger.scheduler.writing.unit_of_work import Batch
 from support.flows import Script, launch
 from support.history import BUSY, read_rows
 

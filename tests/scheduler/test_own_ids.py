@@ -2,7 +2,7 @@ import pytest
 import sqlalchemy as sa
 
 from rerun_ledger import Policy, Schedule
-from rerun_ledger.domain.own_ids import handler_id
+from rerun_ledger.domain.execution.own_ids import handler_id
 from support.flows import Script, launch
 from support.history import BUSY, read_rows, unreadable
 

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from psycopg import pq
 
 from rerun_ledger import Flow, Ledger
-from rerun_ledger.adapters.sql.postgres_deadline import Deadline
-from rerun_ledger.adapters.sql.postgres_routines import LOCK_CLASS
+from rerun_ledger.adapters.sql.dialects.postgres.deadline import Deadline
+from rerun_ledger.adapters.sql.dialects.postgres.routines import LOCK_CLASS
 from support.flows import Script
 from support.processes import Gate
 from support.servers import eventually

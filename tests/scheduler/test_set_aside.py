@@ -3,7 +3,7 @@ import random
 import pytest
 
 from rerun_ledger import DamagedLog, Flow, Ledger, Policy, presets
-from rerun_ledger.projections import due
+from rerun_ledger.projections.tables import due
 from support.flows import Script, events, launch
 from support.history import BUSY, read_rows, unreadable
 

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from rerun_ledger import Flow, Ledger, presets
-from rerun_ledger.adapters.sql import scheduler_queries
-from rerun_ledger.scheduler import look_ahead, pace
-from rerun_ledger.scheduler.garbage import fewer_collections
+from rerun_ledger.adapters.sql.queries import scheduler_queries
+from rerun_ledger.scheduler.claiming import look_ahead
+from rerun_ledger.scheduler.worker import pace
+from rerun_ledger.scheduler.worker.garbage import fewer_collections
 from support.flows import events
 
 

@@ -1,10 +1,10 @@
 import pytest
 
 from rerun_ledger import Conflict, Policy
-from rerun_ledger.domain import requests
-from rerun_ledger.domain.vocabulary import Reason
-from rerun_ledger.projections.due import NOT_HELD
-from rerun_ledger.scheduler.claims import LANES_PER_LOOK
+from rerun_ledger.domain.enums import Reason
+from rerun_ledger.domain.execution import requests
+from rerun_ledger.projections.tables.due import NOT_HELD
+from rerun_ledger.scheduler.claiming.claims import LANES_PER_LOOK
 from support.flows import Script, launch
 from support.history import BUSY, read_rows
 

@@ -3,9 +3,9 @@ import threading
 import pytest
 
 from rerun_ledger import Conflict, Ledger
-from rerun_ledger.domain import requests
-from rerun_ledger.scheduler import writer
-from rerun_ledger.scheduler.writer import Job
+from rerun_ledger.domain.execution import requests
+from rerun_ledger.scheduler.writing import writer
+from rerun_ledger.scheduler.writing.writer import Job
 from support.flows import Script
 from support.processes import Gate
 from support.servers import eventually

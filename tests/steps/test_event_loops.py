@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from rerun_ledger import AsyncLedger, Flow, presets
-from rerun_ledger.scheduler import event_loops
+from rerun_ledger.scheduler.worker import event_loops
 from support.flows import reasons
 from support.processes import Gate
 

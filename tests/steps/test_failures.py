@@ -13,8 +13,8 @@ import httpx
 import pytest
 
 from rerun_ledger import Flow, Ledger, StepError, presets
-from rerun_ledger.projections.views import traceback_in
-from rerun_ledger.scheduler import commit_log
+from rerun_ledger.projections.views.records import traceback_in
+from rerun_ledger.scheduler.writing import commit_log
 from support.scenes import PATIENCE
 
 log = logging.getLogger("shop")

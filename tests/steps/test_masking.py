@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rerun_ledger.domain.masking import excerpt, masked
+from rerun_ledger.domain.values.masking import excerpt, masked
 
 SECRET = "hunter2Zq8LmN4pXv7Rt"
 

@@ -9,7 +9,7 @@ from celery import Celery
 
 from rerun_ledger import AsyncLedger, Flow, InvalidArgument, Ledger, presets
 from rerun_ledger.celery import CeleryEngine
-from rerun_ledger.scheduler import loop, runner, thread_shares
+from rerun_ledger.scheduler.worker import loop, runner, thread_shares
 from support.flows import events
 from support.scenes import PATIENCE, Gate
 from support.servers import eventually

@@ -14,8 +14,9 @@ import pytest
 import sqlalchemy as sa
 
 from rerun_ledger import InvalidArgument, Ledger, StoreUnavailable
-from rerun_ledger.adapters.sql import postgres as adapter
-from rerun_ledger.adapters.sql import postgres_connections, postgres_deadline
+from rerun_ledger.adapters.sql.dialects.postgres import connections as postgres_connections
+from rerun_ledger.adapters.sql.dialects.postgres import database as adapter
+from rerun_ledger.adapters.sql.dialects.postgres import deadline as postgres_deadline
 from rerun_ledger.domain.errors import ConnectionLost
 from support.flows import Script, launch
 from support.pgbouncer import pgbouncer

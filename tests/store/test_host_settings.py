@@ -141,7 +141,7 @@ def test_what_cannot_be_copied_from_asyncpg_is_refused_with_the_way_out(server, 
 
 
 def test_a_creator_that_hangs_is_given_up_on(monkeypatch):
-    monkeypatch.setattr("rerun_ledger.adapters.sql.postgres_connections.CONNECT_SECONDS", 0.05)
+    monkeypatch.setattr("rerun_ledger.adapters.sql.dialects.postgres.connections.CONNECT_SECONDS", 0.05)
     released = threading.Event()
     with pytest.raises(StoreUnavailable, match="made no connection"):
         Ledger(sa.create_engine("postgresql+psycopg://", creator=lambda: released.wait() / 0))

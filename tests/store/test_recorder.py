@@ -6,8 +6,8 @@ import pytest
 from eventsourcing.persistence import StoredEvent
 from eventsourcing.tests import persistence
 
+from rerun_ledger.adapters.sql.log.recorder import Recorder
 from rerun_ledger.adapters.sql.opening import open_database
-from rerun_ledger.adapters.sql.recorder import Recorder
 
 
 class WithoutPositions(Recorder):

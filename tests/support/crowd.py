@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import timedelta
 
 from rerun_ledger.domain.times import to_micros
-from rerun_ledger.projections.listing import ListingRow
+from rerun_ledger.projections.tables.listing import ListingRow
 from support.flows import START
 
 FIRST_POSITION = 1_000_000

@@ -2,15 +2,16 @@
 
 from datetime import timedelta
 
-from rerun_ledger.domain import attempts, flow_requests, requests
-from rerun_ledger.domain.definition import Definition
+from rerun_ledger.domain.enums import ErrorKind
 from rerun_ledger.domain.events import Decision, Recorded
-from rerun_ledger.domain.explain import explain
-from rerun_ledger.domain.flow import FlowState, LedgerState
-from rerun_ledger.domain.outcomes import Failed, Listed, Report, Succeeded
-from rerun_ledger.domain.settling import settle
+from rerun_ledger.domain.execution import attempts, requests
+from rerun_ledger.domain.execution.outcomes import Failed, Listed, Report, Succeeded
+from rerun_ledger.domain.execution.owed_decisions import settle
+from rerun_ledger.domain.flow import requests as flow_requests
+from rerun_ledger.domain.flow.definition import Definition
+from rerun_ledger.domain.flow.state import FlowState, LedgerState
 from rerun_ledger.domain.times import parse_duration
-from rerun_ledger.domain.vocabulary import ErrorKind
+from rerun_ledger.domain.wording.decisions import explain
 from rerun_ledger.domain.work import Gauge, Work
 from support.flows import START
 

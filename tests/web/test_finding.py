@@ -105,7 +105,7 @@ def test_the_due_list_of_a_ledger_ten_times_the_size_is_no_more_work(crowds, flo
 def test_a_flow_with_many_pending_reruns_lists_its_soonest(crowds, monkeypatch):
     expected = [row.id for row in map(crowd_row, range(200)) if row.flow == "flow-1" and row.next_rerun_at][:5]
     assert [row.id for row in crowds[1].due(flow="flow-1", limit=5)] == expected
-    monkeypatch.setattr("rerun_ledger.adapters.sql.finding._FEW", 10)
+    monkeypatch.setattr("rerun_ledger.adapters.sql.queries.list_queries._FEW", 10)
     assert [row.id for row in crowds[1].due(flow="flow-1", limit=5)] == expected
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
 from ....domain.errors import RerunRefused
-from ....domain.policy import Policy
+from ....domain.policy.model import Policy
 from ....scheduler.clock import ManualClock
-from ....scheduler.context import Context
-from ....scheduler.flows import Flow
+from ....scheduler.steps.context import Context
+from ....scheduler.steps.flows import Flow
 from ...ledger import Ledger
 from .shop import flaky_shop
 

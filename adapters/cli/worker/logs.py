@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from ....domain.masking import masked
+from ....domain.values.masking import masked
 from ..options import shared
 from ..output import moment, printable, without_passwords
 

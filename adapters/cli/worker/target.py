@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ....domain.errors import InvalidArgument, LedgerError, nearest
-from ....scheduler.flows import Flow
+from ....scheduler.steps.flows import Flow
 from ...ledger import Ledger
 
 _EXPECTED = "a Flow, a list of flows, a Ledger, or a function that takes or returns one"

@@ -10,7 +10,7 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 
 from ....domain.errors import ConnectionLost, StoreUnavailable
-from ..database import LOCK_WAIT_SECONDS, Database
+from ..dialects.database import LOCK_WAIT_SECONDS, Database
 from ..schema import FORMAT
 from . import format_2
 

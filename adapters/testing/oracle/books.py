@@ -6,9 +6,9 @@ from datetime import datetime
 from itertools import dropwhile
 from typing import Literal, NamedTuple
 
-from ....domain.definition import Definition, StepSpec
-from ....domain.policy import Policy
-from ....domain.vocabulary import AttemptKind, Edit, Ending, ErrorKind, Reason, Restart, Status
+from ....domain.enums import AttemptKind, Edit, Ending, ErrorKind, Reason, Restart, Status
+from ....domain.flow.definition import Definition, StepSpec
+from ....domain.policy.model import Policy
 
 Visit = tuple[str, int]
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from ....domain.definition import ErrorRule
+from ....domain.flow.definition import ErrorRule
 from .books import Book, Mishap
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from ....domain.vocabulary import LIVE, AttemptKind, Reason, Status
+from ....domain.enums import LIVE, AttemptKind, Reason, Status
 from .books import Book
 
 

@@ -1,8 +1,8 @@
 """Which errors a policy reruns, and which of a step's rules takes one."""
 
-from ....domain.definition import ErrorRule, StepSpec
-from ....domain.policy import Errors, Policy
-from ....domain.vocabulary import ErrorKind
+from ....domain.enums import ErrorKind
+from ....domain.flow.definition import ErrorRule, StepSpec
+from ....domain.policy.model import Errors, Policy
 
 
 def status_ranges(errors: Errors) -> list[range]:

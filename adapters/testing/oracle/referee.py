@@ -4,8 +4,8 @@ import re
 from datetime import datetime, timedelta
 
 from ....domain import events as e
-from ....domain.explain import explain
-from ....domain.vocabulary import AttemptKind, Ending, Reason, Restart, Status
+from ....domain.enums import AttemptKind, Ending, Reason, Restart, Status
+from ....domain.wording.decisions import explain
 from . import Violation, require
 from .books import Book, Done, Entry, FlowBook, Mishap, Upcoming
 from .holds import line_for, may_hold, must_hold

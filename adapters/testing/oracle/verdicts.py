@@ -6,10 +6,10 @@ from math import log10
 from typing import Any, NamedTuple
 
 from ....domain import events as e
-from ....domain.definition import ErrorRule
-from ....domain.policy import Policy
+from ....domain.enums import AttemptKind, Ending, Reason, Restart, Status
+from ....domain.flow.definition import ErrorRule
+from ....domain.policy.model import Policy
 from ....domain.times import MAX_DURATION
-from ....domain.vocabulary import AttemptKind, Ending, Reason, Restart, Status
 from .books import Book, FlowBook, Mishap, trigger_of
 from .deadlines import deadline_from, first_granted, is_past, not_before, own_deadline, retry_due
 from .matching import first_rule, is_retryable

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import Field
 from starlette.responses import Response
 
-from ....domain.vocabulary import ErrorKind
-from ....scheduler.classify import StepError
+from ....domain.enums import ErrorKind
+from ....scheduler.failures.classify import StepError
 from ...engine import Engine, Job
 from ...engine.engine import MAX_CLAIM
 from ..visits import Operator, Visit

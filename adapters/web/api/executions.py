@@ -7,14 +7,14 @@ from fastapi import Query
 from pydantic import AwareDatetime, Field
 from starlette.responses import Response
 
+from ....domain.enums import Status
 from ....domain.errors import InvalidArgument
 from ....domain.names import parse_labels
-from ....domain.vocabulary import Status
-from ....projections.outlook import Outlook
-from ....projections.timeline import Entry
-from ....projections.views import Decision, Execution, Summary
+from ....projections.views.outlook import Outlook
+from ....projections.views.records import Decision, Execution, Summary
+from ....projections.views.timeline import Entry
 from ....scheduler.commands.executions import BulkResult
-from ...sql.finding import Count, Filter
+from ...sql.queries.list_queries import Count, Filter
 from ..visits import MOST_AT_ONCE, Admin, Auditor, Named, Operator
 from .replies import Body, api_router, reply
 

@@ -6,10 +6,10 @@ from fastapi import Query
 from pydantic import Field
 from starlette.responses import Response
 
-from ....domain.policy import Policy
-from ....projections.flow_history import FlowEntry
-from ....projections.views import FlowInfo
-from ....projections.what_if import WhatIf
+from ....domain.policy.model import Policy
+from ....projections.reports.what_if import WhatIf
+from ....projections.views.flow_history import FlowEntry
+from ....projections.views.records import FlowInfo
 from ..visits import Admin, Auditor, Named
 from .replies import Body, api_router, reply
 

@@ -9,10 +9,10 @@ from fastapi import Query
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ....domain.definition import StepSpec
-from ....domain.vocabulary import LIVE
-from ....projections.timeline import Entry
-from ....projections.views import Execution, FlowInfo
+from ....domain.enums import LIVE
+from ....domain.flow.definition import StepSpec
+from ....projections.views.records import Execution, FlowInfo
+from ....projections.views.timeline import Entry
 from ..visits import Auditor, Named
 from .pictures import time_axis
 from .rendering import page_router, render

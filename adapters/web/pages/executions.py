@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from ....domain.enums import ErrorKind, Status
 from ....domain.errors import InvalidArgument, UnknownExecution
-from ....domain.vocabulary import ErrorKind, Status
-from ....projections.views import Summary
-from ...sql.finding import Count
+from ....projections.views.records import Summary
+from ...sql.queries.list_queries import Count
 from ..visits import Auditor, Visit, see_other
 from .filters import Chosen, chosen_in, filter_of
 from .rendering import page_router, render

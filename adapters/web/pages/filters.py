@@ -6,7 +6,7 @@ from starlette.datastructures import QueryParams
 
 from ....domain.errors import InvalidArgument
 from ....domain.names import parse_labels
-from ...sql.finding import Filter
+from ...sql.queries.list_queries import Filter
 
 Chosen = dict[str, list[str]]
 

@@ -7,12 +7,12 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ....domain import presets
+from ....domain.enums import Status
 from ....domain.errors import Conflict, InvalidArgument
-from ....domain.policy import Policy
-from ....domain.policy_words import describe_policy, slots
-from ....domain.vocabulary import Status
-from ....projections.views import FlowInfo
+from ....domain.policy import presets
+from ....domain.policy.model import Policy
+from ....domain.wording.policies import describe_policy, slots
+from ....projections.views.records import FlowInfo
 from ..visits import Admin, Auditor, Named, Visit, see_other
 from . import policy_form
 from .rendering import page_router, render

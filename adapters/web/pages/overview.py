@@ -6,7 +6,7 @@ from typing import Literal
 
 from starlette.responses import Response
 
-from ....domain.vocabulary import Status
+from ....domain.enums import Status
 from ..visits import Auditor
 from .pictures import activity_chart
 from .rendering import page_router, render

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import count, pairwise
 
-from ....domain.execution import Attempt
-from ....domain.vocabulary import AttemptKind, Ending, Status
-from ....projections.outlook import Outlook
-from ....projections.views import Execution
-from ...ledger.watching import Hour
+from ....domain.enums import AttemptKind, Ending, Status
+from ....domain.execution.state import Attempt
+from ....projections.views.outlook import Outlook
+from ....projections.views.records import Execution
+from ...ledger.monitoring import Hour
 from .rendering import brief
 
 _MOST_MARKS = 12

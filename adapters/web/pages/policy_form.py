@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from starlette.datastructures import FormData
 
-from ....domain.policy import Policy
+from ....domain.policy.model import Policy
 
 READ_ONLY = ("max_visits", "max_batch_bytes")
 """The installation's limits, which the console shows and never changes."""

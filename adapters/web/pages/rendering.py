@@ -14,8 +14,8 @@ from jinja2.runtime import Context
 from starlette.responses import HTMLResponse, Response
 
 from ....domain.times import plural, short_duration, spoken_duration
-from ....projections.standing import status_words, what_next
-from ....projections.views import traceback_in
+from ....projections.views.next_action import status_words, what_next
+from ....projections.views.records import traceback_in
 from ..access import Role
 from ..guards import FORM_COOKIE, FORM_FIELD, PageRoute
 from ..visits import Visit

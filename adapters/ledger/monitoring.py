@@ -1,0 +1,65 @@
+"""What a dashboard asks. Each answer costs the same however many executions there are."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+
+import sqlalchemy as sa
+
+from ...domain.errors import InvalidArgument
+from ...domain.execution.state import ExecutionState
+from ...domain.flow.state import FlowState
+from ...domain.times import from_micros, to_micros
+from ...projections.tables.listing import MICROS_PER_HOUR
+from ...projections.views.outlook import Outlook
+from .core import Core
+from .reading import AsOf, as_of, history_of
+
+MAX_ACTIVITY_HOURS = 24 * 366
+
+
+@dataclass(frozen=True)
+class Hour:
+    start: datetime
+    failed: int  # Attempts that failed.
+    recovered: int  # Reruns and recoveries that succeeded.
+
+
+def outlook(core: Core, id: str, at: AsOf = None, *, zone: tzinfo = UTC) -> Outlook:
+    """The reruns it has left, and why a rerun, cancel, resolve or purge would be refused. Nothing is recorded."""
+    history = history_of(core, id, at)
+    execution = ExecutionState.fold(None, history)
+    assert execution is not None
+    flow = FlowState.fold(None, as_of(core.store.application.history(FlowState, execution.flow), at))
+    assert flow is not None
+    return Outlook.of(execution, flow, core.now() if at is None else history[-1].at, zone)
+
+
+def activity(core: Core, hours: int = 24) -> list[Hour]:
+    """Failures and recoveries in each of the last hours, the present one last."""
+    if not isinstance(hours, int) or not 1 <= hours <= MAX_ACTIVITY_HOURS:
+        raise InvalidArgument(f"hours must be a whole number from 1 to {MAX_ACTIVITY_HOURS:,}, got {hours!r}.")
+    database, last = core.store.database, to_micros(core.now()) // MICROS_PER_HOUR
+    table = database.tables.activity
+    rows = database.rows(table.select().where(table.c.hour.between(last - hours + 1, last)))
+    counts = {(hour, outcome): attempts for hour, outcome, attempts in rows}
+    return [
+        Hour(from_micros(hour * MICROS_PER_HOUR), counts.get((hour, "failed"), 0), counts.get((hour, "recovered"), 0))
+        for hour in range(last - hours + 1, last + 1)
+    ]
+
+
+def work_due_since(core: Core) -> datetime | None:
+    """When the work that has waited longest for a worker came due, held or not; None if none is due."""
+    database = core.store.database
+    due, lanes = database.tables.due, database.tables.lanes
+    # Every lane with rows has a row in `lanes`, and its held rows come first.
+    first = sa.select(due.c.due_at).where(due.c.lane == lanes.c.key).order_by(due.c.hold, due.c.due_at).limit(1)
+    in_lanes = sa.select(sa.func.min(first.scalar_subquery())).select_from(lanes)
+    in_inbox = sa.select(sa.func.min(database.tables.inbox.c.at))
+    [times], now = database.rows(sa.select(in_lanes.scalar_subquery(), in_inbox.scalar_subquery())), core.now()
+    return min((at for at in (from_micros(each) for each in times if each is not None) if at <= now), default=None)
+
+
+def flow_names(core: Core) -> list[str]:
+    """In order, without reading any definition."""
+    return core.store.flow_names()

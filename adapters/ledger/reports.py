@@ -1,0 +1,75 @@
+"""Questions that are answered by folding the log itself. Most read all of it, in bounded memory."""
+
+from datetime import UTC, datetime, tzinfo
+
+from ...domain.errors import InvalidArgument
+from ...domain.flow.state import FlowState
+from ...domain.policy.model import Policy
+from ...domain.times import as_utc, to_micros
+from ...domain.work import unknown_flow
+from ...projections.reports.due_then import due_then
+from ...projections.reports.stats import Stats, stats_of
+from ...projections.reports.what_if import WhatIf
+from ...projections.reports.what_if import what_if as replay_under
+from ...projections.verification.past import Past
+from ...projections.views.flow_history import FlowEntry
+from ...projections.views.flow_history import flow_history as entries_of
+from ...projections.views.records import Summary
+from ...scheduler.steps.flows import checked_policy
+from ..audit.log import LAST, Log, Progress, no_progress
+from ..sql.queries.list_queries import Finder
+from .core import Core
+from .reading import AsOf, as_of, flow_info
+
+_READING = "Reading the log"
+
+
+def due(
+    core: Core, *, flow: str | None = None, until: datetime | None = None, limit: int = 100, at: AsOf = None
+) -> list[Summary]:
+    """Pending reruns, soonest first: now, or as of a time or a log position, which reads the whole log."""
+    present = Finder(core.store.database).due(flow, until, limit)  # Bad arguments are refused here.
+    if at is None:
+        return [Summary.of(row) for row in present]
+    begun_by = min(max(at, 0), LAST) if isinstance(at, int) else LAST
+    with Log(core.store.database).snapshot() as log:
+        histories = (as_of(each, at) for each in log.executions(_READING, no_progress, flow, begun_by))
+        rows = due_then(histories, to_micros(as_utc(until)) if until else None, limit)
+    return [Summary.of(row) for row in rows]
+
+
+def flow_history(core: Core, name: str, *, zone: tzinfo = UTC) -> list[FlowEntry]:
+    """The flow's own events, oldest first, each edit with what it changed."""
+    if history := core.store.application.history(FlowState, name):
+        return entries_of(history, zone)
+    raise unknown_flow(name, core.store.flow_names())
+
+
+def stats(core: Core, flow: str | None = None, progress: Progress | None = None) -> Stats:
+    """Failures by step and cause, what each rerun rescued, time to recovery, usage, and what needs a person."""
+    if flow is not None:
+        flow_info(core, flow)  # A misspelt name should not look like a flow that never failed.
+    with Log(core.store.database).snapshot() as log:
+        return stats_of(log.executions(_READING, progress or no_progress, flow))
+
+
+def what_if(
+    core: Core,
+    flow_name: str,
+    policy: Policy,
+    limit: int | None = None,
+    *,
+    zone: tzinfo = UTC,
+    progress: Progress | None = None,
+) -> WhatIf:
+    """Which of the flow's decisions would have differed under `policy`. It changes nothing.
+
+    `limit` keeps to that many of the newest executions on which a rerun was decided.
+    """
+    checked_policy(policy)
+    flow_info(core, flow_name)
+    if limit is not None and not (isinstance(limit, int) and 1 <= limit <= LAST):
+        raise InvalidArgument(f"limit must be a whole number of at least 1, got {limit!r}.")
+    with Log(core.store.database).snapshot() as log:
+        histories = log.executions(_READING, progress or no_progress, flow_name, newest_first=True)
+        return replay_under(flow_name, policy, histories, Past(log.history), limit, zone)

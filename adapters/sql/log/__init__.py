@@ -1,0 +1,1 @@
+"""Writing events and reading them back, on eventsourcing's interfaces."""

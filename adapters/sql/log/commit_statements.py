@@ -1,0 +1,227 @@
+"""The SQL of a commit, written once for both databases.
+
+Each statement takes its arguments as the rows of a relation named `given`, which the dialect supplies, as it does
+what stands in braces: the tables, `{head}` (the log's last position, once the commit's events are in it), and
+`{in_keys}` (membership of `given.key`). PostgreSQL keeps one plan for each, made while the tables may be
+empty, so look-ups are correlated subqueries or `{in_keys}`, which leave the planner no join to get wrong.
+"""
+
+from dataclasses import dataclass
+from typing import NewType, get_args, get_type_hints
+
+from ....projections.tables.due import DueRow, Lane
+from ....projections.tables.listing import ListingRow
+from ....scheduler.writing.changes import (
+    HISTORY,
+    INBOX,
+    LEASES,
+    LIMITS,
+    NEVER,
+    PRIORITY,
+    REBUILD,
+    HeldLane,
+    Holding,
+    LaneRow,
+    WorkerRow,
+)
+from ....scheduler.writing.projector import SCHEDULE
+
+Position = NewType("Position", int)
+"""A column in which -n stands for the position of the commit's nth event."""
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    name: str  # The list in `Changes` that has its rows.
+    given: dict[str, object]  # Column names and their Python types.
+    sql: str
+    adds_work: bool = False  # If it changes a row, sleeping workers are woken.
+
+
+def _columns(row: type, **others: object) -> dict[str, object]:
+    return {name: (get_args(kind) or [kind])[0] for name, kind in get_type_hints(row).items()} | others
+
+
+def _upsert(
+    name: str, table: str, given: dict[str, object], key: str, *changed: str, adding: bool = False
+) -> Statement:
+    """On a key that is there, it sets the columns `changed`, or adds to them."""
+    columns = ", ".join(f'"{column}"' for column in given)
+    updates = ", ".join(f'"{each}" = {f"present.{each} + " * adding}excluded."{each}"' for each in changed)
+    action = f"UPDATE SET {updates}" if changed else "NOTHING"
+    insert = f"INSERT INTO {{{table}}} AS present ({columns}) SELECT * FROM given WHERE true"
+    return Statement(name, given, f"{insert} ON CONFLICT ({key}) DO {action}")
+
+
+def _insert(name: str, table: str, given: dict[str, object]) -> Statement:
+    return Statement(name, given, f"INSERT INTO {{{table}}} SELECT * FROM given")
+
+
+def _delete(name: str, table: str, column: str, kind: object) -> Statement:
+    return Statement(name, {"key": kind}, f"DELETE FROM {{{table}}} WHERE {column} {{in_keys}}")
+
+
+def _wake(name: str, where: str) -> Statement:
+    now = "(SELECT min(now) FROM given)"
+    sql = f"UPDATE {{lanes}} SET wake_at = {now} WHERE wake_at > {now} AND {where} {{in_keys}}"
+    return Statement(name, {"key": str, "now": int}, sql, adds_work=True)
+
+
+def _first_due_at(lane: str, where: str = "true") -> str:
+    first = f"SELECT due_at FROM {{due}} WHERE lane = {lane} AND {where} ORDER BY hold, due_at, position LIMIT 1"
+    return f"coalesce(({first}), {NEVER})"
+
+
+_LISTING_CHANGES = [
+    each for each in ListingRow._fields if each not in ("position", "id", "flow", "started_at", "labels")
+]
+_LANE_COLUMNS = "key, flow, wake_at, cursor, turn, limit_key"
+_IN_RANGE = (
+    "position > (SELECT min(after) FROM given) AND position <= (SELECT max(until) FROM given) "
+    "AND EXISTS (SELECT 1 FROM given WHERE position > after AND position <= until)"
+)
+_HAS_MOVED = "(SELECT 1 FROM {events} WHERE stream = given.stream AND version = given.version + 1) = 1"
+
+CHECKS = (
+    Statement("ledger_ids", {"key": str}, f"SELECT '{HISTORY}' FROM {{meta}} WHERE NOT ledger_id {{in_keys}}"),
+    Statement(
+        "anchors",
+        {"position": int, "hash": bytes},
+        f"SELECT '{HISTORY}' FROM given WHERE NOT coalesce("
+        "(SELECT hash FROM {events} WHERE position = given.position) = given.hash, false)",
+    ),
+    Statement(
+        "versions",
+        {"stream": str, "version": int},
+        f"SELECT CASE WHEN {_HAS_MOVED} THEN stream ELSE '{PRIORITY}' END FROM given WHERE {_HAS_MOVED} "
+        f"OR stream IN (SELECT content FROM {{memos}} WHERE name > '{PRIORITY}' AND name < '{PRIORITY[:-1]};')",
+    ),
+    Statement(
+        "versions_with_priority", {"stream": str, "version": int}, f"SELECT stream FROM given WHERE {_HAS_MOVED}"
+    ),
+    Statement("new_ids", {"key": str}, f"SELECT '{INBOX}' FROM {{inbox}} WHERE id {{in_keys}}"),
+    Statement(
+        "inbox_read",
+        {"id": str, "at": int},
+        f"SELECT '{INBOX}' FROM given WHERE coalesce((SELECT at FROM {{inbox}} WHERE id = given.id), -1) <> given.at",
+    ),
+    Statement(
+        "guards_read",
+        {"key": int, "read_at": int},
+        f"SELECT '{LIMITS}' FROM given WHERE (SELECT position FROM {{guards}} WHERE key = given.key) > given.read_at",
+    ),
+    Statement(
+        "leases_read",
+        {"id": str, "heartbeats": int},
+        f"SELECT '{LEASES}' FROM given "
+        "WHERE coalesce((SELECT heartbeats FROM {workers} WHERE id = given.id), -1) <> given.heartbeats",
+    ),
+    Statement(
+        "memos_read",
+        {"name": str, "value": str},
+        f"SELECT '{REBUILD}' FROM given "
+        "WHERE coalesce((SELECT content FROM {memos} WHERE name = given.name), '') <> given.value",
+    ),
+)
+"""Each selects what has changed."""
+
+WRITES = (
+    Statement(
+        "erasures",
+        {"key": str, "before": int},
+        "UPDATE {events} SET payload = NULL WHERE stream {in_keys} AND payload IS NOT NULL "
+        "AND version < (SELECT max(before) FROM given WHERE key = stream)",
+    ),
+    *(
+        Statement("ranges_cleared", {"after": int, "until": int}, f"DELETE FROM {{{table}}} WHERE {_IN_RANGE}")
+        for table in ("executions", "due")
+    ),
+    _insert("listing_added", "executions", _columns(ListingRow, position=Position)),
+    _upsert("listing", "executions", _columns(ListingRow, position=Position), "position", *_LISTING_CHANGES),
+    _upsert("labels", "labels", {"label": str, "position": Position}, "label, position"),
+    _upsert(
+        "tallies",
+        "tallies",
+        {"flow": str, "status": str, "step": str, "error": str, "error_status": int, "executions": int},
+        "flow, status, step, error, error_status",
+        "executions",
+        adding=True,
+    ),
+    _upsert(
+        "activity", "activity", {"hour": int, "outcome": str, "attempts": int}, "hour, outcome", "attempts", adding=True
+    ),
+    _upsert("due", "due", _columns(DueRow, position=Position), "position", "lane", "hold", "due_at", "reserved_at"),
+    _delete("due_removed", "due", "position", int),
+    Statement("released", {"key": int}, "UPDATE {due} SET reserved_at = NULL WHERE position {in_keys}"),
+    # A lane's next look is worked out here, from the rows that it has now: others may have added some since.
+    Statement(
+        "lanes_requeued",
+        {"key": str, "now": int},
+        "DELETE FROM {lanes} AS own WHERE key {in_keys} AND " + f"{_first_due_at('own.key')} = {NEVER}",
+    ),
+    Statement(
+        "lanes_requeued",
+        {"key": str, "now": int},
+        "UPDATE {lanes} AS own SET turn = {head}, limit_key = '', "
+        f"wake_at = {{greatest}}((SELECT min(now) FROM given), {_first_due_at('own.key')}) WHERE key {{in_keys}}",
+    ),
+    Statement(
+        "lanes_held",
+        _columns(HeldLane),
+        "UPDATE {lanes} AS own SET turn = {head}, (limit_key, wake_at) = (SELECT given.limit_key, CASE "
+        "WHEN (SELECT position FROM {guards} WHERE key = given.guard) > given.read_at THEN own.wake_at "
+        f"ELSE {{least}}(given.until, {_first_due_at('given.key', 'hold < given.reason')}, "
+        f"{_first_due_at('given.key', 'hold > given.reason')}) END FROM given WHERE given.key = own.key) "
+        "WHERE key {in_keys}",
+    ),
+    Statement(
+        "lanes_set",
+        _columns(LaneRow),
+        f"INSERT INTO {{lanes}} ({_LANE_COLUMNS}) SELECT *, {{head}}, '' FROM given WHERE true ON CONFLICT (key) "
+        "DO UPDATE SET wake_at = excluded.wake_at, cursor = excluded.cursor, turn = excluded.turn",
+    ),
+    _delete("lanes_removed", "lanes", "key", str),
+    Statement(
+        "lanes_woken",
+        _columns(LaneRow),
+        f"INSERT INTO {{lanes}} AS present ({_LANE_COLUMNS}) SELECT *, {{head}}, '' FROM given WHERE true "
+        "ON CONFLICT (key) DO UPDATE SET wake_at = excluded.wake_at WHERE excluded.wake_at < present.wake_at",
+        adds_work=True,
+    ),
+    _wake("flows_woken", "flow"),
+    _wake("limits_woken", "limit_key <> '' AND limit_key"),
+    Statement(
+        "all_woken",
+        {"now": int},
+        "UPDATE {lanes} SET wake_at = (SELECT now FROM given) WHERE wake_at > (SELECT now FROM given)",
+        adds_work=True,
+    ),
+    Statement(
+        "lanes_rechecked",
+        {"now": int},
+        "UPDATE {lanes} AS own SET wake_at = (SELECT now FROM given) WHERE wake_at > (SELECT now FROM given) "
+        f"AND wake_at < {NEVER} AND (key LIKE '{Lane('%', SCHEDULE).key}' OR {_first_due_at('own.key')} < wake_at)",
+        adds_work=True,
+    ),
+    Statement(
+        "guards_moved",
+        {"key": int},
+        "INSERT INTO {guards} (key, position) SELECT key, {head} FROM given WHERE true "
+        "ON CONFLICT (key) DO UPDATE SET position = excluded.position",
+    ),
+    _upsert("breaker_failures", "gauges", {"flow": str, "failures": int}, "flow", "failures"),
+    Statement(
+        "breaker_times",
+        {"flow": str, "next_at": int},
+        "INSERT INTO {gauges} (flow, next_at, failures) SELECT *, 0 FROM given WHERE true "
+        "ON CONFLICT (flow) DO UPDATE SET next_at = excluded.next_at",
+    ),
+    _upsert("leases", "workers", _columns(WorkerRow), "id", "working", "expires_at", "heartbeats"),
+    _upsert("holdings", "holdings", _columns(Holding), "worker, flow", "origin", "signatures"),
+    _delete("workers_removed", "workers", "id", str),
+    _delete("workers_removed", "holdings", "worker", str),
+    _delete("inbox_removed", "inbox", "id", str),
+    _upsert("memos", "memos", {"name": str, "position": int, "content": str}, "name", "position", "content"),
+    _delete("memos_removed", "memos", "name", str),
+)
+"""In the order in which they run."""

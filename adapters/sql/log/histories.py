@@ -1,0 +1,129 @@
+"""Reads the events of many streams at once, if need be within a limit of events and bytes."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import sqlalchemy as sa
+
+from ....domain.aggregate import Aggregate
+from ....domain.enums import Reason
+from ....domain.errors import DamagedLog
+from ....domain.execution.state import NEVER_DUE, ExecutionState
+from ....domain.times import to_micros
+from ....projections.tables.due import SET_ASIDE, Lane
+from ....projections.tables.listing import ListingRow
+from ....projections.tables.stand_in import stand_in
+from ....scheduler.ports import Histories, Loaded
+from ....scheduler.writing.changes import Head
+from ..dialects.database import Database, Rows, packed
+from .long_histories import Cost, LongHistories
+from .mapper import LedgerMapper, LogRow
+
+MOST_EVENTS, MOST_BYTES = 10_000, 16 * 1024 * 1024
+"""Of one bounded read, unless a single stream has more. Higher keeps a worker from its other duties for longer."""
+
+EARLY_EVENTS = 32
+"""Read for many executions at once. One that has more costs a query of its own, which leaves out a loop's items."""
+
+_INLINE_PAYLOAD_BYTES = 2048  # Larger ones are fetched once it is known that their stream is within the limit.
+_POSITION, _STREAM, _PAYLOAD, _HASH, _SIZE = 0, 1, 5, 6, 7
+
+
+class HistoryReader:
+    def __init__(self, database: Database, mapper: LedgerMapper) -> None:
+        self._database, self._mapper = database, mapper
+        c = database.tables.events.c
+        size, hashed = sa.func.length(c.payload), (c.position, c.stream, c.version, c.name, c.state)
+        inline = sa.case((size <= _INLINE_PAYLOAD_BYTES, c.payload))
+        self.whole, small = (
+            sa.select(*hashed, payload, c.hash, size)
+            .where(database.among(c.stream, "streams"))
+            .order_by(c.stream, c.version)
+            for payload in (c.payload, inline)
+        )
+        is_early = c.version <= EARLY_EVENTS
+        self._entire = self.whole, small.limit(MOST_EVENTS)
+        self._early = self.whole.where(is_early), small.where(is_early).limit(MOST_EVENTS)
+        self._long = LongHistories(database, mapper)
+        self.read_outputs = self._long.read_outputs
+
+    def load(self, kind: type[Aggregate], streams: Sequence[str], bounded: bool) -> Loaded:
+        is_execution = kind is ExecutionState
+        found = self._read(streams, bounded, *(self._early if is_execution else self._entire))
+        loaded, cost = Loaded({}, found.unreadable, [found.newest] if found.newest else []), Cost()
+        for stream, history in found.events.items():
+            try:
+                state = kind.fold(None, history)
+                if type(state) is ExecutionState and state.version >= EARLY_EVENTS:
+                    if bounded and (cost.events > MOST_EVENTS or cost.bytes > MOST_BYTES):
+                        continue
+                    if newest := self._long.fold_rest(state, cost):
+                        loaded.anchors[:] = [max(newest, *loaded.anchors)]
+                loaded.states[stream] = state
+            except DamagedLog as error:
+                loaded.unreadable[stream] = error
+        for stream, cause in loaded.unreadable.items():
+            if is_execution and (substitute := self.stand_in(stream, cause)):
+                loaded.states[stream] = substitute
+        return loaded
+
+    def read(self, streams: Sequence[str], bounded: bool = False) -> Histories:
+        return self._read(streams, bounded, *self._entire)
+
+    def _read(self, streams: Sequence[str], bounded: bool, whole: sa.Select[Any], lean: sa.Select[Any]) -> Histories:
+        if not bounded or len(streams) == 1:
+            return self.decode(streams, self._rows(whole, streams))
+        rows = self._rows(lean, streams)
+        by_stream = {stream: list(own) for stream, own in groupby(rows, itemgetter(_STREAM))}
+        if len(rows) == MOST_EVENTS:
+            cut_off = rows[-1][_STREAM]
+            del by_stream[cut_off]
+            streams = [each for each in streams if each in by_stream]
+            if not streams:
+                return self._read([cut_off], False, whole, lean)
+        chosen, large, total = [], [], 0
+        for stream in streams:
+            own = by_stream.get(stream, ())
+            chosen.append(stream)
+            if any(row[_SIZE] and row[_PAYLOAD] is None for row in own):
+                large.append(stream)
+                del by_stream[stream]
+            if (total := total + sum(row[_SIZE] or 0 for row in own)) > MOST_BYTES:
+                break
+        small = [row for stream in chosen for row in by_stream.get(stream, ())]
+        return self.decode(chosen, [*small, *(self._rows(whole, large) if large else ())])
+
+    def decode(self, streams: Sequence[str], rows: Rows) -> Histories:
+        """From rows of `whole`."""
+        newest = max(rows, key=itemgetter(_POSITION), default=None)
+        found = Histories(
+            {stream: [] for stream in streams}, {}, Head(newest[_POSITION], newest[_HASH]) if newest else None
+        )
+        to_domain_event = self._mapper.to_domain_event
+        for stream, own in groupby(rows, itemgetter(_STREAM)):
+            try:
+                found.events[stream] = [to_domain_event(LogRow(*row[:_HASH])) for row in own]
+            except DamagedLog as error:
+                found.unreadable[stream] = error
+                del found.events[stream]
+        return found
+
+    def stand_in(self, stream: str, error: Exception) -> ExecutionState | None:
+        """For an execution that cannot be read. None if it is not listed either."""
+        events, listing = self._database.tables.events, self._database.tables.executions
+        own = events.c.stream == stream
+        first = sa.select(events.c.position).where(own).order_by(events.c.version).limit(1).scalar_subquery()
+        version = sa.select(sa.func.max(events.c.version)).where(own).scalar_subquery()
+        rows = self._database.rows(sa.select(version, listing).where(listing.c.position == first))
+        return stand_in(ListingRow(*rows[0][1:]), rows[0][0], error) if rows else None
+
+    def set_aside(self, flow: str, after: int, limit: int) -> list[tuple[int, str]]:
+        c = self._database.tables.due.c
+        in_lane = c.lane == Lane(flow, SET_ASIDE).key, c.hold == str(Reason.SET_ASIDE), c.due_at == to_micros(NEVER_DUE)
+        query = sa.select(c.position, c.id).where(*in_lane, c.position > after).order_by(c.position).limit(limit)
+        return [(position, id) for position, id in self._database.rows(query)]
+
+    def _rows(self, query: sa.Select[Any], streams: Sequence[str]) -> Rows:
+        return self._database.rows(query, {"streams": packed(streams)})

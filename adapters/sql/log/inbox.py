@@ -1,0 +1,151 @@
+"""Writes starts inside the host's own transaction, without the log's lock.
+
+Every statement goes through the host's connection: another would block an async host's event loop. The usual start
+is one statement, which inserts only if the flow is as it was last read here and the id is free.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+
+from ....domain.errors import Conflict, InvalidArgument
+from ....domain.events import Recorded
+from ....domain.execution import requests
+from ....domain.execution.state import ExecutionState
+from ....domain.flow.state import FlowState
+from ....domain.work import unknown_flow
+from ..dialects.database import packed
+from ..store import SqlStore
+
+Starts = Sequence[tuple[str, bytes]]
+_CHECKED = "rerun_ledger.ledger_id"
+_p = sa.bindparam
+
+
+class Inbox:
+    def __init__(self, store: SqlStore) -> None:
+        self._store, self._database, self._table = store, store.database, store.database.tables.inbox
+        self._flows: dict[str, FlowState] = {}
+
+    def post(self, within: Any, flow_name: str, starts: Starts, labels: dict[str, str] | None, by: str) -> None:
+        """A refusal leaves the host's transaction as it was, and usable."""
+        connection, size = _connection_of(within), sum(len(input) for _, input in starts)
+        self._check_same_ledger(connection)
+        self._database.prepare_host(connection)
+        shared = {"flow": flow_name, "labels": orjson.dumps(labels).decode() if labels else None, "actor": by}
+        known = self._flows.get(flow_name)
+        if known and len(starts) == 1 and not known.deleted and size <= (known.policy.max_batch_bytes or size):
+            [(id, input)] = starts
+            row = {"id": id, "input": input, "stream": ExecutionState.prefix + id, "now": _micros(), **shared}
+            if connection.scalar(self._post_one, {**row, "flow_stream": known.stream, "version": known.version}):
+                return
+        requests.check_startable(self._read_flow(connection, flow_name), size)
+        fresh = self._fresh_starts(connection, flow_name, starts)
+        posted = self._post_many(connection, fresh, shared) if fresh else set()
+        if not posted and connection.dialect.name == "postgresql":
+            # The start that it repeats may not be synced yet, and only a transaction that has written waits for that.
+            connection.exec_driver_sql("SELECT pg_logical_emit_message(true, 'rerun_ledger', '')::text")
+        if overtaken := [(id, input) for id, input in fresh.items() if id not in posted]:
+            try:  # Another transaction committed these ids meanwhile.
+                self._fresh_starts(connection, flow_name, overtaken)
+            except Conflict:
+                connection.execute(self._table.delete().where(self._among_ids), {"ids": packed(posted)})
+                raise
+
+    @cached_property
+    def _insert(self) -> Any:
+        """A failed insert would cost the host its whole transaction, so an id that is taken inserts nothing."""
+        insert = import_module(f"sqlalchemy.dialects.{self._database.engine.name}").insert(self._table)
+        return insert.on_conflict_do_nothing().returning(self._table.c.id)
+
+    @cached_property
+    def _post_one(self) -> sa.Executable:
+        c, events = self._table.c, self._database.tables.events.c
+        flow_version = sa.select(sa.func.max(events.version)).where(events.stream == _p("flow_stream"))
+        values = [
+            self._next_time if each is c.at else sa.cast(_p(each.name, type_=each.type), _plain(each)) for each in c
+        ]
+        row = sa.select(*values).where(
+            flow_version.scalar_subquery() == _p("version"), ~sa.exists().where(events.stream == _p("stream"))
+        )
+        statement: sa.Executable = self._insert.from_select(list(c), row)
+        return statement
+
+    @cached_property
+    def _next_time(self) -> sa.ColumnElement[int]:
+        """After every earlier start, whatever the clocks of the hosts say."""
+        latest, now = sa.select(sa.func.max(self._table.c.at)).scalar_subquery(), _p("now", type_=sa.BigInteger)
+        return sa.case((latest >= now, latest + 1), else_=now)
+
+    @cached_property
+    def _among_ids(self) -> sa.ColumnElement[bool]:
+        return self._database.among(self._table.c.id, "ids")
+
+    def _post_many(self, connection: sa.Connection, starts: dict[str, bytes], shared: dict[str, Any]) -> set[str]:
+        """Returns the ids that were free."""
+        first = connection.execute(sa.select(self._next_time), {"now": _micros()}).scalar_one()
+        rows = [{"id": id, "input": input, "at": first + n, **shared} for n, (id, input) in enumerate(starts.items())]
+        return set(connection.scalars(self._insert, rows))
+
+    def _read_flow(self, connection: sa.Connection, name: str) -> FlowState:
+        [history] = self._histories(connection, self._store.histories.whole, [FlowState.prefix + name])
+        if flow := FlowState.fold(None, history):
+            self._flows[name] = flow
+            return flow
+        raise unknown_flow(name, self._store.flow_names(connection))
+
+    def _fresh_starts(self, connection: sa.Connection, flow_name: str, starts: Starts) -> dict[str, bytes]:
+        """The inbox first: a start that moves to the log between the two reads is then seen twice, not never."""
+        c, ids = self._table.c, [id for id, _ in starts]
+        posted = connection.execute(sa.select(c.id, c.flow, c.input).where(self._among_ids), {"ids": packed(ids)})
+        taken = {id: (flow, input) for id, flow, input in posted}
+        firsts = self._store.histories.whole.where(self._database.tables.events.c.version == 1)
+        for history in self._histories(connection, firsts, [ExecutionState.prefix + id for id in ids]):
+            if started := ExecutionState.fold(None, history):
+                taken[started.id] = started.flow, started.input
+        return requests.fresh_starts(flow_name, starts, taken.get)
+
+    def _histories(
+        self, connection: sa.Connection, query: sa.Executable, streams: list[str]
+    ) -> Collection[list[Recorded]]:
+        rows = connection.execute(query, {"streams": packed(streams)}).all()
+        return self._store.histories.decode(streams, rows).all_readable().values()
+
+    def _check_same_ledger(self, connection: sa.Connection) -> None:
+        database, ledger_id = self._database, self._store.ledger_id
+        database.check_writable()
+        if connection.dialect.name == database.engine.dialect.name and connection.info.get(_CHECKED) != ledger_id:
+            meta = database.tables.meta
+            has_one = sa.inspect(connection).has_table(meta.name, meta.schema)
+            connection.info[_CHECKED] = has_one and connection.scalar(sa.select(meta.c.ledger_id))
+        if connection.info.get(_CHECKED) != ledger_id:
+            raise InvalidArgument(
+                f"within= is on another database than the ledger, {database.where}. They must share one."
+            )
+
+
+def _connection_of(within: Any) -> sa.Connection:
+    if isinstance(within, sa.Connection):
+        return within
+    from sqlalchemy.orm import Session, scoped_session
+
+    if isinstance(within, Session | scoped_session):
+        return within.connection()
+    raise InvalidArgument(
+        f"within= must be a SQLAlchemy Session or Connection, got {type(within).__name__}. "
+        "For their async forms, use AsyncLedger."
+    )
+
+
+def _plain(column: sa.Column[Any]) -> Any:
+    """Its type without a collation, which a cast cannot have."""
+    return sa.LargeBinary if column.type.python_type is bytes else sa.Text
+
+
+def _micros() -> int:
+    return time.time_ns() // 1000

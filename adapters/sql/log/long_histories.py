@@ -1,0 +1,103 @@
+"""Folds the later events of an execution without fetching its loops' finished items.
+
+Of each unbroken run of items that succeeded, only the last is fetched. The versions that are missing before it say
+how many there were, and the database adds up their sizes. Their outputs are read when the loop closes.
+"""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from ....domain.chain import SALT_BYTES
+from ....domain.errors import DamagedLog
+from ....domain.events import Recorded, StepSucceeded
+from ....domain.execution.progress import Visit
+from ....domain.execution.state import ExecutionState
+from ....scheduler.writing.changes import Head
+from ..dialects.database import Database
+from .mapper import LedgerMapper, LogRow
+
+_ITEM_FIELD = b',"item":'  # Inside a JSON string its quotes would be escaped.
+_SKIPPED_PER_EVENT = 16  # So many rows that the database passes over count as one event that is read.
+
+
+@dataclass
+class Cost:
+    events: int = 0
+    bytes: int = 0
+
+
+class LongHistories:
+    def __init__(self, database: Database, mapper: LedgerMapper) -> None:
+        self._database, self._mapper, events = database, mapper, database.tables.events
+        c = events.c
+        later = (c.stream == sa.bindparam("stream")) & (c.version > sa.bindparam("after"))
+        columns = c.position, c.stream, c.version, c.name, c.state, c.payload
+        self._all = sa.select(*columns).where(later, c.version <= sa.bindparam("until")).order_by(c.version)
+        find = sa.func.instr if database.engine.dialect.name == "sqlite" else sa.func.pg_catalog.position
+        has_item = find(c.state, sa.literal(_ITEM_FIELD, sa.LargeBinary)) > 0
+        is_item = sa.case(((c.name == StepSucceeded.__name__) & has_item, 1), else_=0).label("is_item")
+        size = sa.func.coalesce(sa.func.length(c.payload) - SALT_BYTES, len(b"null")).label("size")
+        marked = sa.select(c.position, c.version, is_item, size).where(later).subquery().c
+        runs = sa.select(
+            marked.position,
+            marked.size,
+            (marked.is_item * sa.func.lead(marked.is_item, 1, 0).over(order_by=marked.version)).label("is_inner"),
+            sa.func.sum(marked.size).over(order_by=marked.version, rows=(None, 0)).label("total"),
+        ).subquery()
+        self._without_items = (
+            sa.select(*columns, c.hash, runs.c.size, runs.c.total)
+            .join_from(runs, events, c.position == runs.c.position)
+            .where(runs.c.is_inner == 0)
+            .order_by(c.version)
+        )
+
+    def fold_rest(self, execution: ExecutionState, cost: Cost) -> Head | None:
+        """Returns its newest event, if there was a later one."""
+        rows = self._database.rows(self._without_items, {"stream": execution.stream, "after": execution.version})
+        total_before = 0
+        for *stored, _, size, total in rows:
+            recorded = self._mapper.to_domain_event(LogRow(*stored))
+            if skipped := recorded.originator_version - execution.version - 1:
+                self._pass_over(execution, recorded, skipped, total - size - total_before, cost)
+            self._apply(execution, recorded, cost)
+            total_before = total
+            cost.events, cost.bytes = cost.events + 1, cost.bytes + size
+        if execution.set_aside:  # It may be one of the items that cannot be read.
+            cost.events += len(self._read(execution, 0, execution.version))
+        return Head(rows[-1][0], rows[-1][6]) if rows else None
+
+    def read_outputs(self, execution: ExecutionState, visit: Visit, until: int | None = None) -> None:
+        loop = execution.progress.loops[visit]
+        for recorded in self._read(execution, loop.began_in, until or execution.version):
+            event = recorded.event
+            if type(event) is StepSucceeded and (event.step, event.visit) == visit and event.item is not None:
+                loop.outputs[event.item] = recorded.payload
+        if any(item not in loop.outputs for item in range(loop.done)):
+            raise DamagedLog(f"An item of {execution.id!r} is missing from the log. Run `rerun-ledger verify`.")
+
+    def _pass_over(self, execution: ExecutionState, last: Recorded, skipped: int, size: int, cost: Cost) -> None:
+        event = last.event
+        if type(event) is StepSucceeded:
+            loop = execution.progress.loops.get((event.step, event.visit))
+            if loop and event.item == loop.done + skipped:
+                loop.count_in(skipped, size)
+                cost.events += skipped // _SKIPPED_PER_EVENT
+                return
+        # They are not one loop's next items in order, so only reading them tells what they are.
+        for recorded in self._read(execution, execution.version, last.originator_version - 1):
+            self._apply(execution, recorded, cost)
+        cost.events, cost.bytes = cost.events + skipped, cost.bytes + size
+
+    def _apply(self, execution: ExecutionState, recorded: Recorded, cost: Cost) -> None:
+        event = recorded.event
+        if type(event) is StepSucceeded and event.item is not None:
+            loop = execution.progress.loops.get((event.step, event.visit))
+            if loop and loop.closes_on_unread_items:
+                self.read_outputs(execution, (event.step, event.visit), recorded.originator_version - 1)
+                cost.events, cost.bytes = cost.events + loop.done, cost.bytes + loop.size
+        execution.apply(recorded)
+
+    def _read(self, execution: ExecutionState, after: int, until: int) -> list[Recorded]:
+        rows = self._database.rows(self._all, {"stream": execution.stream, "after": after, "until": until})
+        return [self._mapper.to_domain_event(LogRow(*row)) for row in rows]

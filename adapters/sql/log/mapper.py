@@ -1,0 +1,167 @@
+"""The one codec between events and rows: names from a closed table, upcasting, and payloads outside the hash."""
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import orjson
+from eventsourcing.persistence import Cipher, Mapper, Notification, StoredEvent, Transcoder
+from pydantic_core import to_jsonable_python
+
+from ....domain.chain import SALT_BYTES, payload_digest
+from ....domain.errors import DamagedLog
+from ....domain.events import EVENTS, Decision, Event, Recorded, new_recorded
+
+_ENCRYPTED = b"rerun-encrypted:\xff"
+"""Begins an encrypted payload. A plain one has UTF-8 after its 16 bytes of salt, and so never has that last byte."""
+
+_REPEATED = {name for name, kind in EVENTS.items() if not issubclass(kind, Decision)}
+_MOST_BYTES_SHARED = 500
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+
+
+class LogRow(Notification):
+    """A row of the log. `id` is its position, and `payload` is the column as it is stored."""
+
+    # Every event passes through one, and filling in a frozen dataclass takes several times as long.
+    __slots__ = ("hash", "id", "originator_id", "originator_version", "payload", "state", "topic")
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
+    id: int
+    originator_id: str
+    originator_version: int
+    topic: str
+    state: bytes
+
+    def __init__(
+        self, id: int, stream: str, version: int, name: str, state: bytes, payload: bytes | None, hash: bytes = b""
+    ) -> None:
+        self.id, self.originator_id, self.originator_version = id, stream, version
+        self.topic, self.state = name, state
+        self.payload, self.hash = payload, hash
+
+
+class OrjsonTranscoder(Transcoder):
+    def encode(self, obj: Any) -> bytes:
+        return orjson.dumps(obj, default=to_jsonable_python, option=orjson.OPT_UTC_Z)
+
+    def decode(self, data: bytes) -> Any:
+        return orjson.loads(data)
+
+
+class _Shared:
+    """By the events of one commit. Most are equal, and each call for random bytes lets go of the GIL."""
+
+    def __init__(self, count: int) -> None:
+        self.states: dict[tuple[int, datetime, str], bytes] = {}
+        self.salts, self.salts_used = os.urandom(SALT_BYTES * count), 0
+
+
+class LedgerMapper(Mapper[str]):
+    """A cipher covers payloads alone, with their salt, and their digests are of the plain text.
+
+    So no key enters a hash, and a payload that is moved to another event fails that event's digest.
+    """
+
+    def __init__(self, cipher: Cipher | None = None) -> None:
+        super().__init__(OrjsonTranscoder(), cipher=cipher)
+
+    def to_stored_events(self, records: Sequence[Recorded]) -> list[LogRow]:
+        """Those of one commit. The last says how many they are, since the log shows that in no other way."""
+        shared, to_stored_event = _Shared(len(records)), self.to_stored_event
+        rows = [to_stored_event(each, shared) for each in records]
+        if rows:
+            rows[-1].state = b'%b,"commit":%d}' % (rows[-1].state[:-1], len(rows))
+        return rows
+
+    def to_stored_event(self, domain_event: Any, shared: _Shared | None = None) -> LogRow:
+        stream, version, position, at, by, event, payload = domain_event
+        shared = shared or _Shared(1)
+        state = shared.states.get(key := (id(event), at, by))
+        if state is None:
+            # Only the event's own None is left out. A policy keeps its nulls, so that no default can replace one.
+            fields = {name: value for name, value in event.__dict__.items() if value is not None}
+            state = self.transcoder.encode({"v": event.schema_version, "at": at, "by": by, **fields})
+            shared.states[key] = state
+        if payload is not None:
+            shared.salts_used = end = shared.salts_used + SALT_BYTES
+            payload = shared.salts[end - SALT_BYTES : end] + payload
+            state = b'%b,"payload":"%b"}' % (state[:-1], payload_digest(payload).encode())
+            if self.cipher:
+                payload = _ENCRYPTED + self.cipher.encrypt(payload)
+        return LogRow(position, stream, version, type(event).__name__, state, payload)
+
+    def to_domain_event(self, stored_event: StoredEvent) -> Any:
+        row: LogRow = stored_event  # type: ignore[assignment]
+        name, state, payload = row.topic, row.state, row.payload
+        try:
+            kind, fields = EVENTS[name], self.transcoder.decode(state)
+            at, by = datetime.fromisoformat(fields.pop("at")), fields.pop("by")
+            if at.tzinfo is None or type(by) is not str:
+                raise ValueError("its time or its actor is malformed")
+            digest, _ = fields.pop("payload", None), fields.pop("commit", None)
+            if (version := fields.pop("v")) != kind.schema_version:
+                _upcast(kind, version, fields)
+            if name in _REPEATED and len(state) < _MOST_BYTES_SHARED:
+                event = _shared_event(kind, orjson.dumps(fields, to_jsonable_python))
+            else:
+                event = kind.__pydantic_validator__.validate_python(fields)
+        except _MALFORMED as error:
+            raise _unreadable(row.id, name) from error
+        if payload:
+            if payload[: len(_ENCRYPTED)] == _ENCRYPTED:
+                payload = self._decrypted(row.id, payload, digest)
+            payload = payload[SALT_BYTES:]
+        return new_recorded((row.originator_id, row.originator_version, row.id, at, by, event, payload))
+
+    def field_of(self, position: int, name: str, state: bytes, field: str) -> Any:
+        """One that the event must have, as JSON. It is upcast but not validated, for passes over the whole log."""
+        try:
+            fields = self.transcoder.decode(state)
+            for envelope in ("at", "by", "payload", "commit"):
+                fields.pop(envelope, None)
+            _upcast(EVENTS[name], fields.pop("v"), fields)
+            return fields[field]
+        except _MALFORMED as error:
+            raise _unreadable(position, name) from error
+
+    def digest_in(self, state: bytes) -> object:
+        """Of the payload that the event was recorded with; None without one, or if the state is malformed."""
+        try:
+            return self.transcoder.decode(state).get("payload")
+        except _MALFORMED:
+            return None
+
+    def _decrypted(self, position: int, payload: bytes, digest: object) -> bytes:
+        about = f"The payload at position {position}"
+        if self.cipher is None:
+            raise DamagedLog(f"{about} is encrypted, and this process has no key for it.")
+        try:
+            salted = self.cipher.decrypt(payload[len(_ENCRYPTED) :])
+        except ValueError as error:
+            raise DamagedLog(f"{about} is damaged, or was encrypted with another key.") from error
+        if payload_digest(salted) != digest:
+            raise DamagedLog(f"{about} is another event's. Restore it from a backup.")
+        return salted
+
+
+def _upcast(kind: type[Event], version: int, fields: dict[str, Any]) -> None:
+    """By eventsourcing's convention: the class's static `upcast_v1_v2` changes the fields in place, and so on."""
+    if not 1 <= version <= kind.schema_version:
+        raise ValueError("its schema version is unknown")
+    for older in range(version, kind.schema_version):
+        getattr(kind, f"upcast_v{older}_v{older + 1}")(fields)
+
+
+@lru_cache(maxsize=1024)
+def _shared_event(kind: type[Event], fields: bytes) -> Event:
+    """Executions of one flow record the very same events, which need validating only once."""
+    return kind.model_validate(orjson.loads(fields))
+
+
+def _unreadable(position: int, name: str) -> DamagedLog:
+    return DamagedLog(
+        f"The event at position {position} ({name!r:.60}) cannot be read. It is damaged, or comes from "
+        "a newer release: upgrade rerun-ledger, or run `rerun-ledger verify`."
+    )

@@ -1,0 +1,125 @@
+"""Reads of the execution list and of the counts kept beside it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypedDict
+
+from ....domain.enums import Ending, ErrorKind, Status
+from ....domain.errors import InvalidArgument, nearest
+from ....domain.names import checked_labels, checked_name, label_text
+from ....domain.times import as_utc, to_micros
+from ....projections.tables.listing import ListingRow
+from ..dialects.database import Database, unindexed
+from .index_scan import Walk, Wanted, read_by_index
+
+MAX_PAGE = 10_000
+_FEW = 1000
+_ERRORS = (*ErrorKind, Ending.LOST, Ending.LOOP_GUARD, Ending.CANCELLED)
+
+
+class Filter(TypedDict, total=False):
+    """Which executions. All that is given must hold."""
+
+    flow: str | None
+    status: str | Sequence[str] | None
+    step: str | None
+    """The step of the failure that it has not got past."""
+    error: str | int | None
+    """That failure's kind, or its HTTP status."""
+    labels: Mapping[str, str] | None
+    since: datetime | None
+    """Started at or after."""
+    until: datetime | None
+    """Started before."""
+
+
+@dataclass(frozen=True)
+class Count:
+    """How many executions share a flow, a status and a cause."""
+
+    flow: str
+    status: Status
+    step: str | None
+    error: str | None
+    error_status: int | None
+    executions: int
+
+
+class Finder:
+    def __init__(self, database: Database) -> None:
+        self._database, self._tables = database, database.tables
+
+    def page(self, filter: Filter, limit: int, after: int | None, oldest_first: bool) -> list[ListingRow]:
+        """By position, so a page costs the same however deep it lies."""
+        wanted, limit = _checked(filter), _checked_limit(limit)
+        after = None if after is None else _checked_number(after, "after", 0, 2**62)
+        return read_by_index(self._database, lambda read: Walk(read, wanted, limit, oldest_first).rows(after))
+
+    def due(self, flow: str | None, until: datetime | None, limit: int) -> list[ListingRow]:
+        c, limit = self._tables.executions.c, _checked_limit(limit)
+        query, due_at = self._tables.executions.select(), c.next_rerun_at.expression
+        if flow is not None:
+            pending = sum(each.executions for each in self.counts(flow) if each.status is Status.SCHEDULED)
+            if pending <= _FEW:  # Sorting them is quicker than looking for them among other flows' reruns.
+                query, due_at = query.where(c.flow == flow, c.status == Status.SCHEDULED.value), unindexed(due_at)
+            else:
+                query = query.where(c.flow + "" == flow)
+        query = query.where(due_at.is_not(None) if until is None else due_at <= to_micros(as_utc(until)))
+        query = query.order_by(due_at, c.position).limit(limit)
+        return read_by_index(self._database, lambda read: list(map(ListingRow._make, read.rows(query))))
+
+    def counts(self, flow: str | None) -> list[Count]:
+        tallies = self._tables.tallies
+        query = tallies.select().where(tallies.c.executions > 0)
+        if flow is not None:
+            query = query.where(tallies.c.flow == checked_name(flow, "flow"))
+        return [
+            Count(flow, Status(status), step or None, error or None, error_status or None, executions)
+            for flow, status, step, error, error_status, executions in self._database.rows(query)
+        ]
+
+
+def _checked(filter: Filter) -> Wanted:
+    for key in filter.keys() - Filter.__annotations__.keys():
+        raise InvalidArgument(f"Unknown filter {key!r}.{nearest(key, Filter.__annotations__)}")
+    values: dict[str, list[Any]] = {}
+    for column, name in (("flow", filter.get("flow")), ("step", filter.get("step"))):
+        if name is not None:
+            values[column] = [checked_name(name, column)]
+    if statuses := _statuses(filter):
+        values["status"] = [each.value for each in statuses]
+    error, since, until = filter.get("error"), filter.get("since"), filter.get("until")
+    if isinstance(error, int) or (isinstance(error, str) and error.isdecimal() and len(error) < 4):
+        values["error_status"] = [_checked_number(int(error), "An HTTP status", 1, 999)]
+    elif error is not None:
+        values["error"] = [_one_of(error, _ERRORS, "kind of error")]
+    return Wanted(
+        values,
+        [label_text(*label) for label in (checked_labels(filter.get("labels")) or {}).items()],
+        to_micros(as_utc(since)) if since else None,
+        to_micros(as_utc(until)) if until else None,
+    )
+
+
+def _statuses(filter: Filter) -> list[Status]:
+    given = filter.get("status") or ()
+    words = dict.fromkeys([given] if isinstance(given, str) else given)
+    return [Status(_one_of(word, tuple(Status), "status")) for word in words]
+
+
+def _one_of(word: Any, known: Sequence[str], what: str) -> str:
+    if word not in known:
+        hint = nearest(str(word), map(str, known)) or f" Known: {', '.join(known)}."
+        raise InvalidArgument(f"Unknown {what} {word!r}.{hint}")
+    return str(word)
+
+
+def _checked_limit(limit: int) -> int:
+    return _checked_number(limit, "limit", 1, MAX_PAGE)
+
+
+def _checked_number(value: object, what: str, lowest: int, highest: int) -> int:
+    if not isinstance(value, int) or not lowest <= value <= highest:
+        raise InvalidArgument(f"{what} must be a whole number from {lowest} to {highest:,}, got {value!r}.")
+    return value

@@ -1,0 +1,97 @@
+"""What a worker can report about a move."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+import orjson
+
+from ..enums import ErrorKind
+from ..times import as_utc, parse_duration
+from ..values.masking import excerpt
+
+MAX_ERROR_LENGTH = 8000
+UNUSABLE = -1.0
+
+RetryAfter = str | float | timedelta | datetime
+
+
+class Succeeded(NamedTuple):
+    output: bytes | None
+    goto: str | None = None
+
+
+class Failed(NamedTuple):
+    error: ErrorKind
+    detail: bytes
+    status: int | None = None
+    retry_after: RetryAfter | None = None
+    retryable: bool = True  # False: the step said that no policy or rule may rerun it.
+
+
+class Filtered(NamedTuple):
+    """The step's filter said no."""
+
+
+class Listed(NamedTuple):
+    """A loop step's items, as a JSON array."""
+
+    items: bytes
+    length: int
+
+
+class Completed(NamedTuple):
+    """The step has not run: the input's type made up defaults, which go on record first."""
+
+    input: bytes
+
+
+Outcome = Succeeded | Failed | Filtered | Listed | Completed
+
+
+class Report(NamedTuple):
+    claim: int
+    step: str
+    visit: int
+    item: int | None
+    outcome: Outcome
+
+
+class Trace(NamedTuple):
+    """Both are masked and bounded. The outline is the traceback without messages and source lines."""
+
+    traceback: str
+    outline: str
+
+
+def error_detail(type_name: str, message: str, trace: Trace | None = None, logs: Sequence[str] = ()) -> bytes:
+    """The payload of a failure. Any type and message can be recorded; `logs` must already be masked and bounded."""
+    detail: dict[str, object] = {"type": excerpt(type_name, 200), "message": excerpt(message, MAX_ERROR_LENGTH)}
+    if trace:
+        detail["traceback"], detail["outline"] = trace
+    if logs:
+        detail["logs"] = list(logs)
+    return orjson.dumps(detail)
+
+
+def retry_after_seconds(asked: RetryAfter | None, now: datetime) -> float | None:
+    """Reads seconds, a duration such as "1m0s", or an HTTP date. Anything else is `UNUSABLE`."""
+    if asked is None:
+        return None
+    for read in (float, parse_duration, _http_date, as_utc):
+        try:
+            value = read(asked)  # type: ignore[arg-type]
+            if isinstance(value, datetime):
+                return max((as_utc(value) - now).total_seconds(), 0)
+        except (ValueError, TypeError, AttributeError, OverflowError):
+            continue
+        seconds = value.total_seconds() if isinstance(value, timedelta) else value
+        return seconds if 0 <= seconds < math.inf else UNUSABLE
+    return UNUSABLE
+
+
+def _http_date(text: str) -> datetime:
+    moment = parsedate_to_datetime(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)  # One of HTTP's forms leaves GMT unsaid.

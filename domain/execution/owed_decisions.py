@@ -1,0 +1,65 @@
+"""Records the decisions that an execution is owed, and what follows from them for other aggregates."""
+
+import orjson
+
+from ..errors import DamagedLog
+from ..events import Decision, ExecutionStarted, FlowSwitchedOff, RerunNotScheduled, SlotDropped
+from ..flow.state import FlowState
+from ..names import label_text
+from ..policy.decisions import decide
+from ..work import Work
+from .own_ids import free_id
+from .state import ExecutionState
+
+
+def settle(work: Work, execution: ExecutionState, flow: FlowState) -> Decision | None:
+    """Returns the last decision that it recorded."""
+    policy = flow.policy
+    handler = _handler(work, policy.on_error_flow) if policy.on_error_flow else None
+    last = None
+    while decision := decide(execution, flow, work.now, work.draw() if policy.jitter else 0, handler):
+        if type(decision) is RerunNotScheduled and decision.handler_execution:
+            decision = decision.model_copy(update={"handler_execution": free_id(work, decision.handler_execution)})
+        work.record(execution, last := decision)
+        if type(decision) is RerunNotScheduled:
+            if decision.switches_off:
+                work.record(flow, FlowSwitchedOff(execution=execution.id))
+            if handler and decision.handler_execution:
+                _hand_over(work, execution, handler, decision.handler_execution)
+        if type(decision) is not SlotDropped:
+            break
+    return last
+
+
+def _handler(work: Work, name: str) -> FlowState | None:
+    try:
+        return work.find_flow(name)
+    except DamagedLog:
+        return FlowState(name)
+
+
+def started_event(flow: FlowState, labels: dict[str, str] | None) -> ExecutionStarted:
+    label = flow.policy.concurrency.label
+    share = label_text(label, labels[label]) if label and labels and label in labels else None
+    return ExecutionStarted(flow=flow.id, flow_version=flow.current.number, labels=labels, share=share)
+
+
+def _hand_over(work: Work, failed: ExecutionState, handler: FlowState, id: str) -> None:
+    failure = failed.failure
+    assert failure is not None
+    detail = orjson.loads(failure.detail or b"{}")
+    handed = {
+        "execution_id": failed.id,
+        "flow": failed.flow,
+        "input": orjson.Fragment(failed.input or b"null"),
+        "step": failure.step,
+        "error": {
+            "kind": failure.error,
+            "status": failure.status,
+            "type": detail.get("type"),
+            "message": detail.get("message"),
+        },
+    }
+    lineage = {"handles": failed.id, "handler_chain": (*(failed.origin.handler_chain or ()), failed.flow)}
+    event = started_event(handler, failed.origin.labels).model_copy(update=lineage)
+    work.record(ExecutionState(id), event, orjson.dumps(handed))

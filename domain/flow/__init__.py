@@ -1,0 +1,1 @@
+"""A flow's definition, its versions and its schedule."""

@@ -1,0 +1,117 @@
+"""A flow's definition as data: its steps and their options, its trigger and its policy."""
+
+from functools import cached_property
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from ..enums import Edit, ErrorKind
+from ..errors import nearest
+from ..policy.model import Count, Errors, Policy
+from ..settings import Name, Section
+from ..times import ZERO, Duration
+from .schedule import Schedule
+
+Checkpoint = Literal["rerun", "recovery"]
+
+
+class ErrorRule(Errors):
+    """A step's own handling of some errors, ahead of the policy and outside its budget.
+
+    It matches by `kinds` or `statuses`, and every error when given neither. The step is tried again
+    `retries` times, `wait` apart; then the flow stops, or continues without it.
+    """
+
+    retries: Count = 0
+    wait: Duration = ZERO
+    then: Literal["stop", "continue"] = "stop"
+
+    def matches(self, kind: ErrorKind, status: int | None) -> bool:
+        return not (self.kinds or self.statuses) or self.includes(kind, status)
+
+
+class StepSpec(Section):
+    """All of a step but its code, which a worker binds by `name`, or by `uses` for a step type."""
+
+    name: Name
+    uses: Name | None = None
+    delay: Duration | None = None
+    needs: tuple[Name, ...] = ()
+    checkpoint: Checkpoint | None = None
+    on_error: tuple[ErrorRule, ...] = ()
+    timeout: Duration | None = None
+    filtered: bool = False
+    loops: bool = False
+    background: bool = False
+
+    def rule_for(self, kind: ErrorKind, status: int | None) -> tuple[int, ErrorRule] | None:
+        """The first rule that matches, with its number (1 for the first)."""
+        for number, rule in enumerate(self.on_error, 1):
+            if rule.matches(kind, status):
+                return number, rule
+        return None
+
+
+class Definition(Section):
+    """One version of a flow. Its config and step parameters are an erasable payload, kept beside it."""
+
+    steps: tuple[StepSpec, ...]
+    trigger: Name = "manual"
+    schedule: Schedule | None = None
+    policy: Policy
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {step.name: place for place, step in enumerate(self.steps)}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[str]]:
+        """For each background step, the steps that need its result."""
+        consumers: dict[str, list[str]] = {step.name: [] for step in self.steps if step.background}
+        for step in self.steps:
+            for needed in consumers.keys() & step.needs:
+                consumers[needed].append(step.name)
+        return consumers
+
+    def step(self, name: str) -> StepSpec:
+        return self.steps[self.places[name]]
+
+    @model_validator(mode="after")
+    def _steps_fit_together(self) -> Self:
+        if not self.steps:
+            raise ValueError("a flow needs at least one step")
+        earlier: dict[str, int] = {}
+        for place, step in enumerate(self.steps):
+            if step.name in earlier:
+                raise ValueError(f"two steps are named {step.name!r}; give one another name")
+            if step.background and (step.checkpoint or step.loops):
+                raise ValueError(f"background step {step.name!r} cannot be a checkpoint or a loop")
+            for needed in step.needs:
+                if needed not in earlier:
+                    hint = nearest(needed, earlier)
+                    raise ValueError(f"step {step.name!r} needs {needed!r}, which is no earlier step.{hint}")
+                self._check_handoff(earlier[needed], place)
+            earlier[step.name] = place
+        return self
+
+    def _check_handoff(self, producer: int, consumer: int) -> None:
+        for between in self.steps[producer + 1 : consumer] if self.steps[producer].background else ():
+            if between.checkpoint or between.delay is not None:
+                raise ValueError(
+                    f"the {'checkpoint' if between.checkpoint else 'delay'} {between.name!r} lies between "
+                    f"background step {self.steps[producer].name!r} and {self.steps[consumer].name!r}, which "
+                    "needs its result in memory; move it before or after the pair"
+                )
+
+    def edits_since(self, before: "Definition", config_changed: bool) -> tuple[Edit, ...]:
+        options_changed = any(step.name in before.places and step != before.step(step.name) for step in self.steps)
+        differs = {
+            Edit.CONFIG: config_changed or options_changed,
+            Edit.STRUCTURE: list(self.places) != list(before.places),
+            Edit.TRIGGER: not self.has_trigger_of(before),
+            Edit.POLICY: self.policy != before.policy,
+        }
+        return tuple(edit for edit, changed in differs.items() if changed)
+
+    def has_trigger_of(self, other: "Definition") -> bool:
+        return (self.trigger, self.schedule) == (other.trigger, other.schedule)

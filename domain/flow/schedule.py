@@ -1,0 +1,64 @@
+"""A flow's own run schedule: a cron expression in a time zone, or an interval."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from pydantic import model_validator
+
+from ..errors import InvalidArgument
+from ..settings import Section
+from ..times import EPOCH, Duration
+
+_SECOND = timedelta(seconds=1)
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InvalidArgument(f"Unknown time zone {name!r}. Use a name such as 'Europe/Berlin'.") from None
+
+
+class Schedule(Section):
+    """Starts the flow by the clock: `Schedule(cron="0 9 * * MON", zone="Europe/Berlin")`, or `every="15m"`.
+
+    An interval counts from the moment the schedule took effect.
+    """
+
+    cron: str | None = None
+    every: Duration | None = None
+    zone: str = "UTC"
+
+    @model_validator(mode="after")
+    def _is_one_usable_schedule(self) -> Self:
+        if (self.cron is None) == (self.every is None):
+            raise ValueError("give either cron or every")
+        if self.every is not None and self.every < _SECOND:
+            raise ValueError("every must be at least a second")
+        zone_named(self.zone)
+        try:
+            self.tick_after(EPOCH, EPOCH)
+        except CronSimError as error:
+            raise ValueError(f"{self.cron!r} is not a cron expression such as '0 9 * * MON': {error}") from None
+        return self
+
+    def tick_after(self, moment: datetime, since: datetime) -> datetime | None:
+        if self.every is not None:
+            return since + self.every * (max((moment - since) // self.every, 0) + 1)
+        return self._cron_tick(max(moment, since), reverse=False)
+
+    def latest_tick(self, now: datetime, since: datetime) -> datetime | None:
+        """The last tick up to now. Earlier ones are never made up, so downtime causes no burst."""
+        if self.every is not None:
+            tick: datetime | None = since + self.every * ((now - since) // self.every)
+        else:
+            tick = self._cron_tick(now + _SECOND, reverse=True)
+        return tick if tick is not None and since < tick <= now else None
+
+    def _cron_tick(self, moment: datetime, reverse: bool) -> datetime | None:
+        ticks = CronSim(self.cron or "", moment.astimezone(zone_named(self.zone)), reverse=reverse)
+        # In the hour that repeats in autumn, a wall-clock tick can lie on the wrong side of the moment.
+        instants = (tick.astimezone(UTC) for tick in ticks)
+        return next((tick for tick in instants if (tick < moment if reverse else tick > moment)), None)

@@ -1,0 +1,107 @@
+"""The Flow aggregate, and the ledger's own small one."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from .. import events as e
+from ..aggregate import Aggregate, folds
+from ..enums import Edit
+from ..policy.model import Policy
+from .definition import Definition
+
+
+class FlowVersion(NamedTuple):
+    number: int
+    definition: Definition
+    settings: bytes | None  # {"config": …, "params": {step: …}}
+    origin: int
+    own_policy: Policy
+
+
+class FlowState(Aggregate):
+    prefix = "f:"
+
+    current: FlowVersion
+    policy: Policy
+    schedule_since: datetime
+    defined_in = 0  # The version of the event that gave the current definition.
+    purged_through = 0
+    last_turn = 0  # A memo of one process, in no event: of flows with work due, the lowest is served first.
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.versions: dict[int, FlowVersion] = {}
+        self.last_edit: dict[Edit, int] = {}
+        self.switched_off_at: datetime | None = None
+        self.off_spells: list[tuple[datetime, datetime]] = []
+        self.deleted = False
+        self.breaker_open = False
+        self.defined_in_code = False
+
+    @property
+    def switched_on(self) -> bool:
+        return self.switched_off_at is None
+
+    def was_off_at(self, moment: datetime) -> bool:
+        """Whether the moment lies in a spell that has since ended."""
+        return any(off <= moment < on for off, on in self.off_spells)
+
+    @folds(e.FlowCreated)
+    def _created(self, event: e.FlowDefined, recorded: e.Recorded) -> None:
+        self.schedule_since = recorded.at
+        self._take(event, recorded)
+
+    @folds(e.FlowEdited)
+    def _edited(self, event: e.FlowEdited, recorded: e.Recorded) -> None:
+        if event.definition.schedule != self.current.definition.schedule:
+            self.schedule_since = recorded.at
+        self.last_edit.update(dict.fromkeys(event.edits, event.flow_version))
+        self._take(event, recorded)
+
+    def _take(self, event: e.FlowDefined, recorded: e.Recorded) -> None:
+        if event.source != "operator":
+            self.defined_in_code = event.source == "code"
+        self.policy, self.defined_in = event.definition.policy, recorded.originator_version
+        self.current = self.versions[event.flow_version] = FlowVersion(
+            event.flow_version,
+            event.definition,
+            recorded.payload,
+            event.origin,
+            event.own_policy or self.policy,
+        )
+
+    @folds(e.FlowSwitchedOff)
+    def _switched_off(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.switched_off_at = recorded.at
+
+    @folds(e.FlowSwitchedOn)
+    def _switched_on(self, event: e.Event, recorded: e.Recorded) -> None:
+        assert self.switched_off_at is not None
+        self.off_spells.append((self.switched_off_at, recorded.at))
+        self.switched_off_at = None
+
+    @folds(e.FlowDeleted)
+    def _deleted(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.deleted = True
+
+    @folds(e.FlowPurged)
+    def _purged(self, event: e.FlowPurged, recorded: e.Recorded) -> None:
+        self.purged_through = event.flow_version
+        for number in range(1, event.flow_version + 1):
+            self.versions[number] = self.versions[number]._replace(settings=None)
+        self.current = self.versions[self.current.number]
+
+    @folds(e.BreakerOpened, e.BreakerClosed)
+    def _breaker_moved(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.breaker_open = isinstance(event, e.BreakerOpened)
+
+
+class LedgerState(Aggregate):
+    """What holds for all flows. There is one, and its id is empty."""
+
+    prefix = "ledger"
+    paused = False
+
+    @folds(e.WorkersPaused, e.WorkersResumed)
+    def _pause_moved(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.paused = isinstance(event, e.WorkersPaused)

@@ -1,0 +1,119 @@
+"""Whether due work may start now, or is held, and by what."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from ..enums import AttemptKind, Reason, Status
+from ..events import RerunHeld
+from ..execution.state import ExecutionState
+from ..flow.state import FlowState
+from ..work import Work
+from .decisions import LOGIC
+
+
+class Hold(NamedTuple):
+    reason: Reason
+    limit: int | None = None
+    behind: str | None = None
+    until: datetime | None = None  # Where time alone will lift it.
+    behind_status: Status | None = None
+    counts: Literal["attempts", "reruns"] | None = None
+
+
+class Running(NamedTuple):
+    """An attempt under way, on any worker."""
+
+    id: str
+    flow: str
+    line: str
+    kind: str
+    worker: str
+
+
+def line_of(flow: str, group: str | None, share: str | None) -> str:
+    """The name under which attempts are counted against one concurrency limit."""
+    return f"{flow if group is None else chr(30) + group}\x1f{share or ''}"
+
+
+def group_and_share(line: str) -> tuple[str | None, str | None]:
+    """Those that `line_of` was given."""
+    scope, _, share = line.partition("\x1f")
+    return scope[1:] if scope.startswith(chr(30)) else None, share or None
+
+
+def is_guarded(flow: FlowState) -> bool:
+    """Whether admitting its work depends on what else is running."""
+    return flow.policy.concurrency.limited or flow.policy.breaker is not None
+
+
+def find_hold(
+    work: Work,
+    flow: FlowState,
+    kind: AttemptKind | None,
+    share: str | None,
+    running: Sequence[Running],
+    resumes_rerun: bool = True,
+) -> Hold | None:
+    """What holds an attempt of this kind; without a kind, the rest of a rerun or of a first attempt.
+
+    A sequential flow's order is the caller's to keep; this only sees to one at a time.
+    """
+    if flow.deleted and kind is not None:
+        return None  # It is called off as soon as it is looked at.
+    if work.ledger().paused:
+        return Hold(Reason.PAUSED)
+    if not flow.switched_on and kind not in (None, AttemptKind.MANUAL):
+        return Hold(Reason.FLOW_SWITCHED_OFF)
+    if kind is AttemptKind.AUTO and flow.policy.breaker and (hold := _breaker_hold(work, flow, running)):
+        return hold
+    return limit_hold(flow, kind, share, running, resumes_rerun)
+
+
+def limit_hold(
+    flow: FlowState, kind: AttemptKind | None, share: str | None, running: Sequence[Running], resumes_rerun: bool
+) -> Hold | None:
+    """The part of `find_hold` that the policy's concurrency limits decide."""
+    limits = flow.policy.concurrency
+    if not limits.limited:
+        return None
+    if limits.sequential and (ahead := next((each for each in running if each.flow == flow.id), None)):
+        return Hold(Reason.SEQUENTIAL, behind=ahead.id, behind_status=Status.RUNNING)
+    line = line_of(flow.id, limits.group, share)
+    beside = [each for each in running if each.line == line]
+    if limits.attempts is not None and len(beside) >= limits.attempts:
+        return Hold(Reason.PARALLEL_LIMIT, limits.attempts, counts="attempts")
+    is_rerun = resumes_rerun if kind is None else kind is not AttemptKind.INITIAL
+    reruns = sum(each.kind != AttemptKind.INITIAL for each in beside)
+    if limits.reruns is not None and is_rerun and reruns >= limits.reruns:
+        return Hold(Reason.PARALLEL_LIMIT, limits.reruns, counts="reruns")
+    return None
+
+
+def _breaker_hold(work: Work, flow: FlowState, running: Sequence[Running]) -> Hold | None:
+    next_at = work.gauge(flow.id).next_at
+    if next_at is not None and next_at > work.now:
+        return Hold(Reason.BREAKER_OPEN, until=next_at)
+    if flow.breaker_open and any(each.flow == flow.id and each.kind == AttemptKind.AUTO for each in running):
+        return Hold(Reason.BREAKER_OPEN)
+    return None
+
+
+def note_hold(work: Work, execution: ExecutionState, flow: FlowState, hold: Hold) -> None:
+    """Puts the cause of a wait on record: once, not once per poll."""
+    pending = execution.pending
+    if pending is not None and pending.hold is not hold.reason:
+        held = RerunHeld(
+            reason=hold.reason,
+            logic=LOGIC,
+            flow_version=flow.current.number,
+            due_at=pending.due_at,
+            limit=hold.limit,
+            kind=pending.kind,
+            behind=hold.behind,
+            behind_status=hold.behind_status,
+            counts=hold.counts,
+            group=hold.counts and flow.policy.concurrency.group,
+            share=hold.counts and execution.origin.share,
+        )
+        work.record(execution, held)

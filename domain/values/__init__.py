@@ -1,0 +1,1 @@
+"""Users' data on its way into the log and back."""

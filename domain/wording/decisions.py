@@ -1,0 +1,304 @@
+"""A decision as a sentence: what happened, which rule applied, the arithmetic, and what comes next.
+
+Sentences are made from a decision's recorded facts alone. They never quote error text, which must
+stay erasable.
+"""
+
+from datetime import UTC, datetime, tzinfo
+
+from ..enums import AttemptKind, Edit, Ending, ErrorKind, Reason, Restart, Status
+from ..events import Decision, ManualRerunRefused, RerunHeld, RerunNotScheduled, RerunScheduled, SlotDropped
+from ..times import MAX_DURATION, plural, spoken_duration, spoken_moment
+
+_FAILED_BY = {
+    ErrorKind.CONNECTION: "hit a connection error",
+    ErrorKind.TIMEOUT: "timed out",
+    ErrorKind.HTTP: "got an HTTP error",
+    ErrorKind.RATE_LIMIT: "hit a rate limit",
+    ErrorKind.INTERNAL: "hit an internal error",
+    ErrorKind.AGENT: "hit an agent error",
+    ErrorKind.DATA: "hit a data error",
+    ErrorKind.CONFIG: "hit a configuration error",
+    ErrorKind.UNKNOWN: "raised an unclassified error",
+}
+_CALLED_OFF = {
+    AttemptKind.INITIAL: "The queued execution is called off",
+    AttemptKind.AUTO: "The pending rerun is called off",
+    AttemptKind.MANUAL: "The pending manual rerun is called off",
+    AttemptKind.RECOVERY: "The pending recovery is called off",
+    None: "No rerun is scheduled",
+}
+_HELD = {
+    AttemptKind.INITIAL: "The first attempt",
+    AttemptKind.AUTO: "The rerun",
+    AttemptKind.MANUAL: "The manual rerun",
+    AttemptKind.RECOVERY: "The recovery",
+    None: "The rest of the attempt",
+}
+_EDITED = {
+    Edit.CONFIG: "config was edited",
+    Edit.STRUCTURE: "steps were changed",
+    Edit.TRIGGER: "trigger was changed",
+    Edit.POLICY: "policy was changed",
+}
+_HANDLER_PROBLEMS = {
+    "missing": "does not exist",
+    "deleted": "was deleted",
+    "switched_off": "is switched off",
+    "unreadable": "cannot be read",
+    "circular": "has already had this failure, and handlers cannot chain in a circle",
+}
+_NOT_BY_HAND = {
+    Reason.FLOW_DELETED: "the flow was deleted",
+    Reason.DATA_PURGED: "the execution's data was purged",
+    Reason.MANUAL_LIMIT: "the policy has no manual rerun left for it",
+    Reason.TRIGGER_CHANGED: "the flow's trigger is no longer the one that it ran under",
+    Reason.NO_CHECKPOINT: "this policy resumes from a checkpoint, and none was reached",
+}
+_BY_HAND = "Fix the cause, then rerun it by hand or resolve it."
+_TOO_LATE = "Check whether the step had its effect, then rerun it by hand or resolve it."
+_ANEW = "Start a new execution if the work is still needed."
+
+
+def explain(decision: Decision, at: datetime, zone: tzinfo = UTC) -> str:
+    speaker = _Speaker(decision, at, zone)
+    match decision:
+        case RerunScheduled():
+            return speaker.scheduled(decision)
+        case RerunNotScheduled():
+            return speaker.not_scheduled(decision)
+        case SlotDropped():
+            return speaker.dropped(decision)
+        case RerunHeld():
+            return speaker.held(decision)
+    assert isinstance(decision, ManualRerunRefused)
+    return f"The manual rerun is refused: {speaker.refusal(decision)}"
+
+
+def how_it_failed(error: ErrorKind | None, status: int | None) -> str:
+    if status is None:
+        return _FAILED_BY[error or ErrorKind.UNKNOWN]
+    return f"answered {status}" + (f' (an error of kind "{error}")' if error not in (None, ErrorKind.HTTP) else "")
+
+
+def _asked(d: Decision) -> str:
+    seconds = max(d.retry_after or 0, 0)
+    endless = seconds > MAX_DURATION.total_seconds()
+    return f"Retry-After asked for {'more than ten years' if endless else spoken_duration(seconds)}"
+
+
+class _Speaker:
+    def __init__(self, decision: Decision, at: datetime, zone: tzinfo) -> None:
+        self._decision, self._at, self._zone = decision, at, zone
+        self._count = f"{decision.number or 0:,} of {decision.limit or 0:,}"
+
+    def _time(self, moment: datetime | None) -> str:
+        return spoken_moment(moment or self._at, self._at, self._zone)
+
+    @property
+    def _happened(self) -> str:
+        d = self._decision
+        if d.ending is Ending.LOST:
+            counted = f' (counted as an error of kind "{d.error}")' if d.error else ""
+            return f'the worker was lost during step "{d.step}"{counted}'
+        passed = "the attempt reached its end, but " if d.ending is Ending.PASSED_OVER else ""
+        return f'{passed}step "{d.step}" {how_it_failed(d.error, d.status)}'
+
+    def scheduled(self, d: RerunScheduled) -> str:
+        if d.kind is AttemptKind.MANUAL:
+            return self._granted(d)
+        if d.kind is AttemptKind.RECOVERY:
+            return f"Recovery {self._count} is due now: {self._happened}. It {self._restart(d)} and spends no rerun."
+        if d.rule:
+            return (
+                f"Retry {self._count} is due {self._due(d)}: {self._happened}, which matches the step's own "
+                f"rule {d.rule}. It spends none of the policy's reruns.{self._adjustments(d)}"
+            )
+        scope = " for this step" if d.per_step else "" if d.item is None else f" for item {d.item + 1:,}"
+        text = f"Rerun {self._count}{scope} is due {self._due(d)}: {self._happened}, which this policy reruns."
+        if d.after:
+            text += f" It {self._restart(d)}."
+        if d.renewed:
+            text += " A manual rerun that fails starts the schedule afresh, so this counts as the first failure."
+        if d.manual_spent:
+            text += f" The count includes {plural(d.manual_spent, 'manual rerun')}."
+        return text + self._adjustments(d)
+
+    def _granted(self, d: RerunScheduled) -> str:
+        text = f"Manual rerun {d.number if d.limit is None else self._count} is granted and {self._restart(d)}."
+        if d.replaces:
+            text += f" It replaces the automatic one due at {self._time(d.replaces)}."
+        if d.repeats:
+            names = ", ".join(f'"{step}"' for step in d.repeats)
+            text += f" Steps that succeeded and will run again, which can make duplicates: {names}."
+        return text
+
+    def _due(self, d: RerunScheduled) -> str:
+        assert d.due_at is not None
+        if d.due_at <= self._at:
+            return "now"
+        since = "the first failure" if d.first_failure_at else "the failure"
+        gap = d.due_at - (d.first_failure_at or self._at)
+        return f"at {self._time(d.due_at)}, {spoken_duration(gap.total_seconds())} after {since}"
+
+    @staticmethod
+    def _adjustments(d: RerunScheduled) -> str:
+        planned, asked = spoken_duration(d.wait or 0), f" {_asked(d)}"
+        jitter = f" Jitter shortened the policy's wait of {planned}." if d.draw and d.wait else ""
+        ignored = "the rule has its own wait" if d.rule else "this policy keeps to its own waits"
+        return {
+            None: jitter,
+            "used": f"{asked}, which is used in place of the {'rule' if d.rule else 'policy'}'s {planned}.",
+            "capped": f"{asked}, which is capped at the longest that this policy accepts.",
+            "met": f"{jitter}{asked}, which this wait already meets.",
+            "ignored": f"{jitter} Retry-After was ignored: {ignored}.",
+            "unusable": f"{jitter} Retry-After was ignored: it was not a usable time.",
+        }[d.retry_after_use]
+
+    @staticmethod
+    def _restart(d: RerunScheduled) -> str:
+        if d.after:
+            return f'resumes after the checkpoint "{d.after}"'
+        if d.restart is Restart.FAILED_STEP and d.step:
+            return f'resumes at step "{d.step}"'
+        return "starts from the first step"
+
+    def not_scheduled(self, d: RerunNotScheduled) -> str:
+        cause, way_out = self._cause(d)
+        stopped = d.reason is Reason.CANCELLED and d.called_off is None
+        text = f"{'The attempt is stopped' if stopped else _CALLED_OFF[d.called_off]}: {cause}."
+        if d.switches_off:
+            text += " The policy therefore switches the flow off; switch it on once the cause is fixed."
+        if d.handler_execution:
+            return f'{text} The error handler "{d.handler}" takes over as execution "{d.handler_execution}".'
+        if d.handler_problem:
+            text += f' The error handler "{d.handler}" {_HANDLER_PROBLEMS[d.handler_problem]}.'
+        if d.manual_refusal not in (None, d.reason):
+            then = "" if d.manual_refusal is Reason.FLOW_DELETED else f" {_ANEW}"
+            way_out = f"It cannot be rerun by hand: {_NOT_BY_HAND[d.manual_refusal]}.{then}"
+        return f"{text} {way_out}"
+
+    def _cause(self, d: RerunNotScheduled) -> tuple[str, str]:
+        happened, limit = self._happened, d.limit or 0
+        policy = "the new policy" if d.called_off else "this policy"
+        match d.reason:
+            case Reason.NOT_RETRYABLE if d.retryable is False:
+                return f"{happened}, and the step said that this failure must not be rerun", _BY_HAND
+            case Reason.NOT_RETRYABLE:
+                return f"{happened}, which {policy} does not rerun", _BY_HAND
+            case Reason.AUTO_DISABLED:
+                return f"{happened}, and {policy} has no automatic reruns", _BY_HAND
+            case Reason.BUDGET_EXHAUSTED:
+                return f"{happened}, and {self._spent(d, policy)}", _BY_HAND
+            case Reason.DEADLINE_PASSED:
+                return f"{happened}, and {self._too_late(d)}", _TOO_LATE
+            case Reason.STEP_RULE if d.outcome is Status.PARTIAL:
+                return f"{happened} and was passed over by its own rule, so the execution ends partial", _BY_HAND
+            case Reason.STEP_RULE:
+                tries = f" after {plural(limit, 'retry', 'retries')}" if limit else ""
+                return f"{happened}, and its own rule {d.rule} says to stop{tries}", _BY_HAND
+            case Reason.FLOW_CHANGED:
+                return (
+                    f"{happened}, and the flow's {_EDITED[d.edit or Edit.CONFIG]} after that attempt began (it is "
+                    f"now at version {d.flow_version}). This policy does not rerun across such an edit",
+                    "Check that the input still fits, then rerun it by hand or resolve it.",
+                )
+            case Reason.FLOW_SWITCHED_OFF:
+                cause = f"the last slot ({self._count}) came due while the flow was switched off"
+                return cause, "Rerun it by hand or resolve it."
+            case Reason.FLOW_DELETED:
+                return _NOT_BY_HAND[d.reason], "Its history stays; resolve the execution to close it."
+            case Reason.NO_CHECKPOINT:
+                way_out = _ANEW if d.manual_refusal else _BY_HAND  # Recoveries may restart elsewhere than reruns.
+                return f"{happened}; {_NOT_BY_HAND[d.reason]}", way_out
+            case Reason.DATA_PURGED:
+                return _NOT_BY_HAND[d.reason], _ANEW
+            case Reason.LOOP_GUARD:
+                cause = f'step "{d.step}" was reached more than {plural(limit, "time")}, the loop guard\'s limit'
+                return cause, "Fix the routing or raise the policy's max_visits, then rerun it by hand."
+            case Reason.RECOVERIES_EXHAUSTED if not limit:
+                return f"{happened}, and {policy} allows no recovery", "Rerun it by hand or resolve it."
+            case Reason.RECOVERIES_EXHAUSTED:
+                cause = f"{happened}, and {policy}'s budget of {plural(limit, 'recovery', 'recoveries')} is spent"
+                return cause, "Check whether the step kills its process, then rerun it by hand."
+            case Reason.CANCELLED:
+                return "the execution was cancelled", "It can still be rerun by hand."
+        return "the execution was resolved", "Nothing more happens to it."
+
+    def _too_late(self, d: RerunNotScheduled) -> str:
+        deadline = f"the policy's deadline (give_up_after), {self._time(d.deadline)}"
+        if d.deadline and d.deadline < self._at:
+            return f"{deadline}, has passed"
+        asked = f" ({_asked(d)})" if d.retry_after_use in ("used", "capped") else ""
+        return f"a rerun at {self._time(d.slot_at)}{asked} would come after {deadline}"
+
+    @staticmethod
+    def _spent(d: RerunNotScheduled, policy: str) -> str:
+        scope = " per step" if d.per_step else "" if d.item is None else " per item"
+        budget = plural(d.limit or 0, "slot" if d.first_failure_at else "rerun") + scope
+        by_hand = f", counting {plural(d.manual_spent, 'manual rerun')}" if d.manual_spent else ""
+        return f"{policy}'s budget of {budget} is spent{by_hand}"
+
+    def dropped(self, d: SlotDropped) -> str:
+        lead = f"Slot {self._count}, at {self._time(d.slot_at)}, is dropped"
+        if d.reason is Reason.SLOT_MISSED:
+            return f"{lead}: it had passed by the time the last attempt failed, and missed slots are not made up."
+        return f"{lead}: the flow was switched off. The next, at {self._time(d.due_at)}, needs the flow to be on."
+
+    def held(self, d: RerunHeld) -> str:
+        cause, until = self._hold(d)
+        spends = "" if d.kind in (AttemptKind.INITIAL, None) else " No budget is spent meanwhile."
+        return f"{_HELD[d.kind]}, due at {self._time(d.due_at)}, is held: {cause}. It goes on {until}.{spends}"
+
+    @staticmethod
+    def _hold(d: RerunHeld) -> tuple[str, str]:
+        match d.reason:
+            case Reason.FLOW_SWITCHED_OFF:
+                return "the flow is switched off", "when the flow is switched on"
+            case Reason.PAUSED:
+                return "workers are paused for the whole ledger", "when they are resumed"
+            case Reason.SEQUENTIAL:
+                cause = f'the flow runs one execution at a time, in order, and "{d.behind}" is ahead'
+                if d.behind_status is Status.FAILED:
+                    return f"{cause} and has failed", "in its turn, once a person has rerun or resolved that one"
+                return cause, "in its turn"
+            case Reason.PARALLEL_LIMIT:
+                limit = plural(d.limit or 0, "rerun" if d.counts == "reruns" else "attempt")
+                scope = (f'group "{d.group}"' if d.group else "the flow") + (f" with {d.share}" if d.share else "")
+                return f"{scope} is at its limit of {limit} running at once", "when a place is free"
+            case Reason.BREAKER_OPEN:
+                cause = "a run of failures opened the flow's outage breaker"
+                return cause, "as a probe, or at the release pace once an execution has succeeded"
+            case Reason.STEPS_HUNG:
+                cause = "steps of the flow that passed their timeout have not returned, and a thread cannot be stopped"
+                return cause, "when one of them returns, or on another worker"
+        return "no running worker has the code for its steps", "when a worker with that code starts"
+
+    def refusal(self, d: ManualRerunRefused) -> str:
+        wait = "Wait for the attempt to end, or cancel it."
+        match d.reason:
+            case Reason.ALREADY_SUCCEEDED:
+                return "the execution succeeded, and never runs again. Start a new execution to repeat the work."
+            case Reason.STILL_RUNNING:
+                return f"the execution is already {d.outcome}. {wait}"
+            case Reason.DELAY_PENDING:
+                return f"the execution is in a delay step until {self._time(d.due_at)}. {wait}"
+            case Reason.CLOSED if d.outcome is Status.HANDED_OVER:
+                return "the execution was handed over to its error handler, which closed it. " + _ANEW
+            case Reason.CLOSED:
+                return f"the execution was resolved, which closed it. {_ANEW}"
+            case Reason.FLOW_DELETED:
+                return "the flow was deleted, so nothing of it runs again."
+            case Reason.AUTO_WINDOW_OPEN:
+                return (
+                    f"an automatic rerun is due at {self._time(d.due_at)}, and this policy allows no manual one "
+                    "meanwhile. Wait for it, or cancel the execution and then rerun it."
+                )
+            case Reason.MANUAL_LIMIT if not d.limit:
+                return f"this policy allows none. {_ANEW}"
+            case Reason.MANUAL_LIMIT if d.manual_spent == d.number:
+                return f"this policy's limit of {plural(d.limit or 0, 'manual rerun')} is reached. {_ANEW}"
+            case Reason.MANUAL_LIMIT:
+                limit = plural(d.limit or 0, "rerun")
+                return f"this policy's limit of {limit}, manual and automatic together, is reached. {_ANEW}"
+        return f"{_NOT_BY_HAND[d.reason]}. {_ANEW}"

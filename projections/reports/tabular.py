@@ -1,0 +1,56 @@
+"""Attempts and decisions as rows of a table. They hold nothing that a purge erases."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import tzinfo
+from typing import Any, NamedTuple
+
+from ...domain import events as e
+from ...domain.execution.state import ExecutionState
+from ...domain.wording.decisions import explain
+
+
+class Sheet(NamedTuple):
+    columns: Sequence[str]
+    rows: Callable[[list[e.Recorded], tzinfo], Iterator[Sequence[Any]]]
+
+
+def _attempts(history: list[e.Recorded], zone: tzinfo) -> Iterator[Sequence[Any]]:
+    execution, failures = ExecutionState(history[0].originator_id.removeprefix(ExecutionState.prefix)), {}
+    for recorded in history:
+        execution.apply(recorded)
+        if execution.undecided and (failure := execution.failure):
+            failures[len(execution.attempts)] = failure.step, failure.error, failure.status
+    for attempt in execution.attempts:
+        outcome = attempt.ending or ("succeeded" if attempt.ended_at else "unfinished")
+        yield (
+            *(execution.id, execution.flow, attempt.number, attempt.kind, attempt.flow_version, attempt.worker),
+            *(attempt.started_at, attempt.ended_at, outcome, *failures.get(attempt.number, (None, None, None))),
+        )
+
+
+def _decisions(history: list[e.Recorded], zone: tzinfo) -> Iterator[Sequence[Any]]:
+    id, flow = ExecutionState.id_in(history[0].originator_id), vars(history[0].event)["flow"]
+    for _, _, position, at, by, event, _ in history:
+        if isinstance(event, e.Decision):
+            yield (
+                *(id, flow, position, at, by, type(event).__name__, event.reason, event.flow_version, event.due_at),
+                *(event.step, event.error, event.status, event.number, event.limit, explain(event, at, zone)),
+            )
+
+
+SHEETS = {
+    "attempts": Sheet(
+        (
+            *("execution_id", "flow", "attempt", "kind", "flow_version", "worker"),
+            *("started_at", "ended_at", "outcome", "step", "error", "error_status"),
+        ),
+        _attempts,
+    ),
+    "decisions": Sheet(
+        (
+            *("execution_id", "flow", "position", "at", "by", "decision", "reason", "flow_version", "due_at"),
+            *("step", "error", "error_status", "number", "limit", "text"),
+        ),
+        _decisions,
+    ),
+}

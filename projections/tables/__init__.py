@@ -1,0 +1,1 @@
+"""The rows that are written with each commit."""

@@ -1,0 +1,38 @@
+"""What the execution list knows of an execution whose events cannot be read: enough to set it aside, or close it."""
+
+from typing import cast
+
+import orjson
+
+from ...domain.enums import LIVE, AttemptKind, Ending, ErrorKind, Reason, Status
+from ...domain.events import Decision, ExecutionStarted
+from ...domain.execution.state import Attempt, ExecutionState, Failure, Pending
+from ...domain.policy.admission import group_and_share
+from ...domain.times import from_micros
+from .listing import ListingRow
+
+_UNKNOWN_CLAIM = -1  # No report matches it.
+
+
+def stand_in(row: ListingRow, version: int, error: Exception) -> ExecutionState:
+    """It is counted and listed as `row` is. `version` is that of the stream's last event."""
+    it, at = ExecutionState(row.id), from_micros(row.changed_at)
+    it.version, it.unreadable, it.flow, it.position = version, error, row.flow, row.position
+    it.status, it.started_at, it.changed_at = Status(row.status), from_micros(row.started_at), at
+    it.input = it.given_input = None
+    it.has_payloads = it.status in LIVE or row.rested_at is not None
+    it.group, share = group_and_share(row.limit_key or "")
+    it.origin = ExecutionStarted(flow=row.flow, flow_version=0, labels=orjson.loads(row.labels or "null"), share=share)
+    it.attempts = [
+        Attempt(row.attempts, AttemptKind(row.kind or "initial"), 0, at, row.worker or "", at)
+    ] * row.attempts
+    if row.step is not None:
+        it.failure = Failure(Ending.ERROR, row.step, at, cast(ErrorKind, row.error), row.error_status)
+        it.decision = Decision(reason=Reason.SET_ASIDE, logic=0, flow_version=0)
+    if it.status is Status.RUNNING:
+        it.claim = _UNKNOWN_CLAIM
+    elif it.status in LIVE:
+        it.pending = Pending(None, at)
+    if row.reason == Reason.SET_ASIDE:
+        it.suspend(at)
+    return it

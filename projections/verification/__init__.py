@@ -1,0 +1,1 @@
+"""Checks that the log's decisions follow from the events before them."""

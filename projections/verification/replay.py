@@ -1,0 +1,204 @@
+"""Replays one execution, and decides each of its recorded decisions again from the history before it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...domain import events as e
+from ...domain.enums import LIVE, AttemptKind, Status
+from ...domain.errors import DamagedLog
+from ...domain.execution.own_ids import is_variant
+from ...domain.execution.state import ExecutionState, Pending
+from ...domain.flow.state import FlowState
+from ...domain.policy.admission import line_of
+from ...domain.policy.decisions import LOGIC, decide
+from .admissions import CLAIMED, ENDED, Turn, check_turn
+from .past import Past
+from .problems import ProblemKind, Problems
+
+
+class _Wrong(Exception):
+    def __init__(self, text: str, kind: ProblemKind = ProblemKind.HISTORY) -> None:
+        self.text, self.kind = text, kind
+
+
+class Replay:
+    def __init__(self, past: Past, problems: Problems, defer: Callable[[Turn], None]) -> None:
+        """`defer` takes the turns that can only be judged beside other executions', by `check_turns`."""
+        self._past, self._problems, self._defer = past, problems, defer
+        self.decisions = 0
+        self._queues: dict[str, tuple[float, str]] = {}  # By flow: until where those so far kept it busy, and which.
+        checks: tuple[tuple[Any, Callable[[ExecutionState, Any, e.Recorded], None]], ...] = (
+            (e.ExecutionStarted, self._started),
+            (e.RerunHeld, self._held),
+            (e.Decision, self._decided),
+            (e.Claim, self._claimed),
+            (e.LateReportNoted, self._reported_late),
+            ((e.AttemptEvent, e.ExecutionSucceeded), self._reported),
+        )
+        self._checks = {
+            kind: next((check for bases, check in checks if issubclass(kind, bases)), None)
+            for kind in e.EVENTS.values()
+        }
+
+    def check(self, history: list[e.Recorded]) -> ExecutionState | None:
+        """Takes executions in the order they began. Returns its last state, unless its events make none."""
+        first, checks = history[0], self._checks
+        execution = ExecutionState(first.originator_id.removeprefix(ExecutionState.prefix))
+        if not isinstance(first.event, e.ExecutionStarted):
+            self._problems.add(first.position, ProblemKind.HISTORY, f"{execution.id!r} was never started.")
+            return None
+        self._flow_past = self._past.flow(first.event.flow)
+        takes_turns, owed_at, running, rested_at = self._flow_past.takes_turns, 0, False, math.inf
+        for recorded in history:
+            event = recorded.event
+            if type(event) is e.ExecutionStarted and recorded is not first:
+                self._problems.add(recorded.position, ProblemKind.HISTORY, f"{execution.id!r} is started twice.")
+                return None
+            if owed_at and not (recorded.position == owed_at and isinstance(event, e.Decision)):
+                self._missing_decision(execution, owed_at)
+            try:
+                if check := checks[type(event)]:
+                    check(execution, event, recorded)
+            except _Wrong as wrong:
+                text = f"The {type(event).__name__} of {execution.id!r} {wrong.text}."
+                self._problems.add(recorded.position, wrong.kind, text)
+            try:
+                execution.apply(recorded)
+            except DamagedLog:
+                text = f"The {type(event).__name__} of {execution.id!r} does not fit the events before it."
+                self._problems.add(recorded.position, ProblemKind.HISTORY, text)
+                return None
+            owed = execution.undecided or execution.asked or (execution.closing and execution.pending)
+            owed_at = recorded.position + 1 if owed else 0
+            if takes_turns:
+                if running and execution.status is not Status.RUNNING:
+                    self._defer(Turn(recorded.position, ENDED, execution.id, execution.flow))
+                running = execution.status is Status.RUNNING
+                if execution.status not in LIVE or execution.set_aside:
+                    rested_at = min(rested_at, recorded.position)
+        if takes_turns:
+            self._queues[execution.flow] = max(self._queues.get(execution.flow, (0, "")), (rested_at, execution.id))
+        if owed_at:
+            self._missing_decision(execution, owed_at)
+        return execution
+
+    def _missing_decision(self, execution: ExecutionState, position: int) -> None:
+        text = f"A decision on {execution.id!r} is missing: the event before this position called for one."
+        self._problems.add(position, ProblemKind.DECISION, text)
+
+    def _flow(self, event: e.Event, position: int) -> FlowState:
+        flow = self._flow_past.before(position)
+        if flow is None:
+            raise _Wrong("belongs to a flow that did not exist")
+        if (claimed := event.__dict__.get("flow_version", flow.current.number)) != flow.current.number:
+            raise _Wrong(f"names version {claimed} of a flow that was at version {flow.current.number}")
+        return flow
+
+    def _started(self, execution: ExecutionState, event: e.ExecutionStarted, recorded: e.Recorded) -> None:
+        # Version 0 names none: the flow could not be read when a host's start was moved into the log.
+        self._flow(event if event.flow_version else e.Event(), recorded.position)
+
+    def _decided(self, execution: ExecutionState, event: e.Decision, recorded: e.Recorded) -> None:
+        self.decisions += 1
+        flow, draw = self._flow(event, recorded.position), event.__dict__.get("draw") or 0
+        if not 0 <= draw <= 1:
+            raise _Wrong(f"drew {draw} for its jitter, which is not from 0 to 1", ProblemKind.DECISION)
+        expected = self._owed(execution, flow, recorded, _known_logic(event), draw)
+        given, preferred = vars(event).get("handler_execution"), expected and vars(expected).get("handler_execution")
+        if expected and given and preferred and is_variant(given, preferred):
+            expected = expected.model_copy(update={"handler_execution": given})
+        if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
+            raise _Wrong(f"is not what the policy gave: {_contrast(event, expected)}", ProblemKind.DECISION)
+        if isinstance(event, e.RerunNotScheduled) and event.switches_off:
+            after = self._flow_past.before(recorded.position + 2)
+            if after and after.switched_on:
+                raise _Wrong("switches the flow off, and the flow stayed on")
+
+    def _owed(
+        self, execution: ExecutionState, flow: FlowState, recorded: e.Recorded, logic: int, draw: float = 0
+    ) -> e.Decision | None:
+        handler = self._past.handler_before(flow, recorded.position)
+        if handler and vars(recorded.event).get("handler_problem") == "unreadable":  # The log cannot show that.
+            handler = FlowState(handler.id)
+        try:
+            return decide(execution, flow, recorded.at, draw, handler, logic)
+        except (LookupError, AssertionError, ArithmeticError, ValueError, TypeError):
+            raise _Wrong("follows a history on which nothing can be decided") from None
+
+    def _held(self, execution: ExecutionState, event: e.RerunHeld, recorded: e.Recorded) -> None:
+        self.decisions += 1
+        _known_logic(event)
+        self._flow(event, recorded.position)
+        pending = _due_work(execution, recorded)
+        if (event.kind, event.due_at) != (pending.kind, pending.due_at):
+            raise _Wrong("holds other work than was due", ProblemKind.DECISION)
+        self._take_turn(execution, recorded.position, event.reason, pending, limit=event.limit)
+
+    def _claimed(self, execution: ExecutionState, event: e.Claim, recorded: e.Recorded) -> None:
+        flow, pending = self._flow(event, recorded.position), _due_work(execution, recorded)
+        if isinstance(event, e.AttemptStarted):
+            grant, for_recovery = pending.grant, pending.kind is AttemptKind.RECOVERY
+            reuses = execution.progress.reusable(grant.restart, for_recovery) if grant else 0
+            group, kind = flow.policy.concurrency.group, event.kind
+            granted = pending.kind, len(execution.attempts) + 1, reuses, group
+            if (kind, event.attempt, event.reuses, event.group) != granted:
+                raise _Wrong("is not the attempt that was granted", ProblemKind.DECISION)
+        elif pending.kind is None and event.attempt == len(execution.attempts) > 0:
+            group, kind = execution.group, execution.attempts[-1].kind
+        else:
+            raise _Wrong("resumes an attempt that was not waiting")
+        if owed := self._owed(execution, flow, recorded, _known_logic(event)):
+            raise _Wrong(f"came where the policy gave {_named(owed)}", ProblemKind.DECISION)
+        if flow.policy.concurrency.sequential and pending.kind is AttemptKind.INITIAL:
+            busy_until, ahead = self._queues.get(execution.flow, (0, ""))
+            if recorded.position < busy_until:
+                raise _Wrong(f"came out of order: {ahead!r} was ahead of it and unfinished", ProblemKind.DECISION)
+        line = line_of(execution.flow, group, execution.origin.share)
+        self._take_turn(execution, recorded.position, CLAIMED, pending, line=line, kind=kind)
+
+    def _take_turn(self, execution: ExecutionState, position: int, move: str, pending: Pending, **facts: Any) -> None:
+        resumes_rerun = bool(execution.attempts) and execution.attempts[-1].kind is not AttemptKind.INITIAL
+        share = execution.origin.share
+        turn = Turn(position, move, execution.id, execution.flow, pending.kind, resumes_rerun, share, **facts)
+        if self._flow_past.takes_turns:
+            self._defer(turn)
+        else:
+            check_turn(turn, (), self._past, self._problems)
+
+    def _reported(self, execution: ExecutionState, event: e.Event, recorded: e.Recorded) -> None:
+        attempt = len(execution.attempts)
+        if not execution.claim or event.__dict__.get("attempt", attempt) != attempt:
+            raise _Wrong("belongs to no attempt that a worker held")
+
+    def _reported_late(self, execution: ExecutionState, event: e.LateReportNoted, recorded: e.Recorded) -> None:
+        if event.attempt not in execution.broken_claims.values():
+            raise _Wrong("belongs to no attempt that had lost its worker")
+
+
+def _known_logic(event: e.Decision | e.Claim) -> int:
+    logic = 1 if event.logic is None else event.logic
+    if not 1 <= logic <= LOGIC:
+        text = f"was made by version {logic} of the decision logic, which this release lacks: upgrade it"
+        raise _Wrong(text, ProblemKind.DECISION)
+    return logic
+
+
+def _due_work(execution: ExecutionState, recorded: e.Recorded) -> Pending:
+    pending = execution.pending
+    if pending is None:
+        raise _Wrong("came with no attempt granted", ProblemKind.DECISION)
+    if pending.due_at > recorded.at:
+        raise _Wrong(f"came at {recorded.at}, before the work was due at {pending.due_at}", ProblemKind.DECISION)
+    return pending
+
+
+def _named(decision: e.Decision | None) -> str:
+    return f"{type(decision).__name__} ({decision.reason})" if decision else "no decision"
+
+
+def _contrast(recorded: e.Decision, expected: e.Decision | None) -> str:
+    if expected is None or _named(expected) != _named(recorded):
+        return f"it says {recorded.reason}, and deciding again gives {_named(expected)}"
+    was, again = recorded.model_dump(mode="json"), expected.model_dump(mode="json")
+    return "; ".join(f"{name} is {was[name]!r}, not {again[name]!r}" for name in was if was[name] != again[name])

@@ -1,0 +1,1 @@
+"""What callers are shown of one execution or flow."""

@@ -1,0 +1,85 @@
+"""What lies ahead of an execution: the reruns it has left, and what a person may do to it now."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import accumulate
+
+from ...domain import events as e
+from ...domain.enums import AttemptKind, Status
+from ...domain.errors import NotAllowed
+from ...domain.execution import requests
+from ...domain.execution.state import ExecutionState
+from ...domain.flow.state import FlowState
+from ...domain.policy.budget import Budget, step_deadline
+from ...domain.policy.decisions import decide_manual
+from ...domain.policy.model import Policy
+from ...domain.wording.decisions import explain
+
+MOST_SLOTS = 20
+
+
+@dataclass(frozen=True)
+class Slot:
+    number: int
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """A forecast, which is not recorded. Only the first slot is decided; the rest assume that each rerun fails."""
+
+    slots: tuple[Slot, ...]  # The first `MOST_SLOTS` of `slots_left`.
+    slots_left: int
+    refusals: dict[str, str]  # Why not, for those of "rerun", "cancel", "resolve" and "purge" that would do nothing.
+    repeats: tuple[str, ...]  # Steps that succeeded, and that a manual rerun would run again.
+
+    @classmethod
+    def of(cls, execution: ExecutionState, flow: FlowState, now: datetime, zone: tzinfo = UTC) -> "Outlook":
+        answer = decide_manual(execution, flow, now)
+        refusals = {
+            "rerun": isinstance(answer, e.ManualRerunRefused) and explain(answer, now, zone),
+            "cancel": _objection(requests.check_cancellable, execution) or _already_cancelled(execution),
+            "resolve": _objection(requests.check_resolvable, execution)
+            or (execution.status is Status.RESOLVED and "It is resolved already."),
+            "purge": (execution.mid_attempt and "It is in the middle of an attempt. Let it end, or cancel it.")
+            or (not execution.has_payloads and "Its data is erased already."),
+        }
+        repeats = answer.repeats if isinstance(answer, e.RerunScheduled) else None
+        return cls(*_slots(execution, flow, now), {act: why for act, why in refusals.items() if why}, repeats or ())
+
+
+def _objection(check: Callable[[ExecutionState], None], execution: ExecutionState) -> str | None:
+    try:
+        check(execution)
+    except NotAllowed as refusal:
+        return str(refusal)
+    return None
+
+
+def _already_cancelled(execution: ExecutionState) -> str | None:
+    if execution.status is Status.CANCELLED:
+        return "It is cancelled already."
+    return "It stops before its next step already." if execution.closing else None
+
+
+def _slots(execution: ExecutionState, flow: FlowState, now: datetime) -> tuple[tuple[Slot, ...], int]:
+    pending, failure, policy = execution.pending, execution.failure, flow.policy
+    if execution.status is not Status.SCHEDULED or not (pending and pending.grant and failure):
+        return (), 0
+    grant, anchor = pending.grant, None
+    if grant.rule or grant.kind is AttemptKind.RECOVERY:
+        first, deadline = grant.number or 1, step_deadline(policy, execution.spent, failure)
+        last = (grant.rule and grant.limit) or first  # Of recoveries, only the pending one can be foreseen.
+        policy = Policy(reruns=last, waits=(timedelta(seconds=grant.wait or 0),))
+    else:
+        budget = Budget(policy, execution, failure)
+        first, last, deadline, anchor = budget.used + 1, budget.limit, budget.deadline, budget.first_failure_at
+    if deadline:
+        begins_at = max(now, pending.due_at)
+        if begins_at > deadline:
+            return (), 0  # It is called off when a worker next looks at it.
+        last = min(last, policy.last_rerun_within(deadline - (anchor or begins_at), after=first))
+    waits = [policy.wait_before(number) for number in range(first + 1, min(last + 1, first + MOST_SLOTS))]
+    later = [anchor + wait for wait in waits] if anchor else [pending.due_at + total for total in accumulate(waits)]
+    return tuple(Slot(*each) for each in enumerate([pending.due_at, *later], first)), max(last - first + 1, 1)

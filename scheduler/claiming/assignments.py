@@ -1,0 +1,68 @@
+"""What a claim gives a worker: an attempt, and one move of it at a time."""
+
+import time
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import NamedTuple
+
+from ...domain.execution.attempts import walk_of
+from ...domain.execution.state import ExecutionState
+from ...domain.execution.walk import Move, Walk
+from ...domain.flow.state import FlowState, FlowVersion
+from ...domain.policy.admission import Running, line_of
+
+
+@dataclass
+class Term:
+    """An unbroken stretch of a process's lease, by its monotonic clock."""
+
+    ends_at: float = 0
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self.ends_at
+
+
+class Assignment(NamedTuple):
+    execution_id: str
+    flow: str
+    claim: int
+    attempt: int
+    version: FlowVersion
+    input: bytes | None
+    labels: dict[str, str] | None
+    runs_apart: bool
+    walk: Walk
+    move: Move
+    kind: str
+    share: str | None
+
+    @classmethod
+    def of(cls, execution: ExecutionState, flow: FlowState, move: Move | None) -> "Assignment | None":
+        if move is None:
+            return None
+        attempt = execution.attempts[-1]
+        return cls(
+            execution.id,
+            flow.id,
+            execution.claim,
+            attempt.number,
+            flow.versions[attempt.flow_version],
+            execution.input,
+            execution.origin.labels,
+            execution.losses_in_a_row > 1,
+            walk_of(execution, flow),
+            move,
+            attempt.kind,
+            execution.origin.share,
+        )
+
+    def as_running(self) -> Running:
+        line = line_of(self.flow, self.version.definition.policy.concurrency.group, self.share)
+        return Running(self.execution_id, self.flow, line, self.kind, "")
+
+
+def idempotency_key(ledger_id: str, execution_id: str, move: Move) -> str:
+    """Outside systems remember these, so the recipe never changes."""
+    parts = ledger_id, execution_id, move.step.name, str(move.visit), str(move.item)
+    return sha256("\n".join(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,242 @@
+"""Where an executor other than the ledger's own worker claims attempts and reports on them.
+
+Each claim has a lease of its own in the roster. So a claim that nobody received, or that its executor
+forgot, runs out however busy and healthy the rest of that executor is.
+"""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from ...domain.errors import StoreUnavailable
+from ...domain.execution import attempts
+from ...domain.execution.outcomes import Outcome
+from ...domain.execution.state import ExecutionState
+from ...domain.times import EPOCH, ZERO, to_micros
+from ..failures.classify import timeout_failure
+from ..maintenance.inbox import absorb_inbox
+from ..maintenance.sweeper import Sweeper
+from ..worker.lease import Presence
+from ..writing.changes import Holding, WorkerRow
+from ..writing.unit_of_work import Batch
+from ..writing.writer import Writer
+from .assignments import Assignment
+from .claims import LANES_PER_LOOK, Claimant, Claims, claim_due, claim_each
+from .look_ahead import LookAhead
+from .reports import ReportOutcome
+
+_SWEEP_SECONDS = 0.5
+_SPARE_LOOKS = 8  # Looks that only did maintenance or recorded holds; it bounds the time of one call.
+
+
+class Ticket(NamedTuple):
+    """Names one move under one claim. It is all that a report needs."""
+
+    execution_id: str
+    claim: int
+    worker: str
+    lease: timedelta
+    step: str
+    visit: int
+    item: int | None
+
+
+class Held(NamedTuple):
+    ticket: Ticket
+    assignment: Assignment
+    since: datetime
+
+    @classmethod
+    def of(cls, assignment: Assignment, worker: str, lease: timedelta, now: datetime) -> "Held":
+        move = assignment.move
+        claim = assignment.execution_id, assignment.claim, worker, lease
+        return cls(Ticket(*claim, move.step.name, move.visit, move.item), assignment, now)
+
+
+class Executor(NamedTuple):
+    """Whose claims they are. Its `entry` in the roster tells workers what it runs, so they do not hold that work."""
+
+    name: str
+    lease: timedelta
+    entry: str | None = None
+    holdings: Callable[[Batch], list[Holding]] = lambda batch: []
+
+    def new_actor(self) -> str:
+        return f"{self.name}/{secrets.token_hex(6)}"
+
+
+class ExternalClaims:
+    """One process's. It also does what a worker's tick does besides claiming, since there may be no worker."""
+
+    def __init__(self, writer: Writer, presence: Presence) -> None:
+        self._writer, self._presence, self._sweeper = writer, presence, Sweeper(presence)
+        self._swept_at = 0.0, 0.0
+        self._look_aheads: dict[str, LookAhead] = defaultdict(LookAhead)
+        self._announced_at: dict[str, tuple[float, float]] = {}
+
+    def claim(self, executor: Executor, claimant: Claimant) -> list[Held]:
+        held: list[Held] = []
+        wanted, absorbs = claimant.room, False
+        for _ in range(_SPARE_LOOKS):
+            try:
+                claims, new = self._writer.submit(partial(self._claim, executor, claimant, absorbs), executor.name)
+            except StoreUnavailable:
+                if held:
+                    break
+                raise
+            held += new
+            if len(held) >= wanted:
+                break
+            claimant = _after(claimant, claims)
+            absorbs = not claims.more and self._writer.store.in_inbox()
+            if not (claims.more or absorbs):
+                break
+        return held
+
+    def count_claimable(self, claimant: Claimant) -> tuple[int, Claimant]:
+        """How many attempts it could claim, up to its room. It claims none, but does maintenance and records holds."""
+        store, most, onlooker = self._writer.store, claimant.room, replace(claimant, room=0)
+        executor = Executor(self._presence.id, self._presence.lease)
+        for _ in range(_SPARE_LOOKS):
+            claims, _ = self._writer.submit(partial(self._claim, executor, onlooker, store.in_inbox()), executor.name)
+            onlooker = _after(onlooker, claims)
+            if not claims.more:
+                break
+        now = to_micros(store.now())
+        keys = [row.key for row in store.due_lanes(now, LANES_PER_LOOK, onlooker.skip_lanes)]
+        due = len(store.due_rows(dict.fromkeys(keys, most), now)) if keys else 0
+        # A lane whose rows are gone stays due, and hides others, until someone with room has looked at it.
+        return min(max(due, bool(keys)), most), onlooker
+
+    def report(
+        self,
+        ticket: Ticket,
+        outcome: Outcome | None,
+        can_run: Callable[[Assignment], bool] | None = None,
+        then_claim: tuple[Executor, Claimant] | None = None,
+    ) -> Held | None:
+        """Returns the claim's next move. Without an outcome the attempt is handed back.
+
+        Once the claim is over it returns None or, with `then_claim`, a new claim made in the same commit.
+        """
+
+        def command(batch: Batch) -> Held | None:
+            held = _report(ticket, outcome, can_run, batch)
+            if held or not then_claim:
+                return held
+            return next(iter(self._claim(*then_claim, False, batch)[1]), None)
+
+        return self._writer.submit(command, ticket.worker)
+
+    def renew(self, executor: Executor, deadlines: Sequence[tuple[Ticket, datetime | None]]) -> list[bool]:
+        """Says of each claim whether it still stands. One that is past its move's deadline has timed out."""
+
+        def command(batch: Batch) -> list[bool]:
+            self._announce(batch, executor)
+            batch.preload(ticket.execution_id for ticket, _ in deadlines)
+            return [not _times_out(batch, ticket, deadline) and _renew(batch, ticket) for ticket, deadline in deadlines]
+
+        return self._writer.submit(command, executor.name)
+
+    def _claim(self, executor: Executor, claimant: Claimant, absorbs: bool, batch: Batch) -> tuple[Claims, list[Held]]:
+        batch.by = executor.name
+        self._announce(batch, executor)
+        if _has_passed(_SWEEP_SECONDS, self._swept_at, batch):
+            self._presence.enter()  # Its heartbeat tells the sweeper a lost engine from an outage of the database.
+            self._sweeper.sweep(batch, held_here=None)
+            batch.after_commit(partial(setattr, self, "_swept_at", _times(batch)))
+            absorbs = absorbs or batch.store.in_inbox()
+        if absorbs:
+            absorb_inbox(batch)
+        claims = self._look(executor, claimant, batch)
+        held = []
+        for assignment in claims.assignments:
+            worker = batch.execution(assignment.execution_id).attempts[-1].worker
+            _keep_lease(batch, worker, executor.lease)
+            held.append(Held.of(assignment, worker, executor.lease, batch.now))
+        return claims, held
+
+    def _look(self, executor: Executor, claimant: Claimant, batch: Batch) -> Claims:
+        """Reads the lanes only if neither a report in this commit nor an earlier look has left it something."""
+        if not claimant.room:
+            return claim_due(batch, claimant)
+        ahead = self._look_aheads[executor.entry or executor.name]
+        claimant = replace(claimant, look_ahead=ahead.size(), new_actor=executor.new_actor)
+        first_reruns = [each.id for each in batch.projector.newly_due(batch.now) if len(each.attempts) == 1]
+        ids = first_reruns[: claimant.room] or ahead.next_ids(claimant.room)
+        claims = claim_each(batch, claimant, ids) if ids else claim_due(batch, claimant)
+        batch.after_commit(lambda: ahead.note(ids, claims.reserved, found_work=bool(ids or claims.assignments)))
+        return claims
+
+    def _announce(self, batch: Batch, executor: Executor) -> None:
+        entry, interval = executor.entry, min(executor.lease.total_seconds() / 10, _SWEEP_SECONDS)
+        if entry and _has_passed(interval, self._announced_at.get(entry, (0, 0)), batch):
+            _keep_lease(batch, entry, executor.lease, "engine", executor.holdings(batch))
+            batch.after_commit(partial(self._announced_at.__setitem__, entry, _times(batch)))
+
+
+def _times(batch: Batch) -> tuple[float, float]:
+    return time.monotonic(), batch.now.timestamp()
+
+
+def _has_passed(seconds: float, since: tuple[float, float], batch: Batch) -> bool:
+    """By real time, or by the ledger's clock."""
+    return any(abs(now - then) >= seconds for now, then in zip(_times(batch), since, strict=True))
+
+
+def _after(claimant: Claimant, claims: Claims) -> Claimant:
+    """It remembers which lanes it has no code for, so that they cannot hide the others."""
+    return replace(
+        claimant,
+        room=claimant.room - len(claims.assignments),
+        skip_lanes={*claimant.skip_lanes, *claims.foreign_lanes},
+        may_run_apart=claimant.may_run_apart and not any(each.runs_apart for each in claims.assignments),
+    )
+
+
+def _report(
+    ticket: Ticket, outcome: Outcome | None, can_run: Callable[[Assignment], bool] | None, batch: Batch
+) -> Held | None:
+    batch.by = ticket.worker
+    report = ReportOutcome(ticket.execution_id, ticket.claim, ticket.step, ticket.visit, ticket.item, outcome)
+    assignment = report(batch)
+    if assignment and can_run and not can_run(assignment):
+        assignment = replace(report, outcome=None)(batch)
+    return Held.of(assignment, ticket.worker, ticket.lease, batch.now) if _renew(batch, ticket) and assignment else None
+
+
+def _times_out(batch: Batch, ticket: Ticket, deadline: datetime | None) -> bool:
+    execution = batch.execution(ticket.execution_id)
+    if deadline is None or batch.now < deadline or not _stands(execution, ticket):
+        return False
+    move = attempts.current_move(execution, batch.flow(execution.flow))
+    if (move.step.name, move.visit, move.item) != (ticket.step, ticket.visit, ticket.item) or not move.step.timeout:
+        return False
+    _report(ticket, timeout_failure(move.step.timeout), lambda _: False, batch)
+    return True
+
+
+def _stands(execution: ExecutionState, ticket: Ticket) -> bool:
+    """After a failover that lost a claim, another executor's can have its number."""
+    return execution.claim == ticket.claim and execution.attempts[-1].worker == ticket.worker
+
+
+def _renew(batch: Batch, ticket: Ticket) -> bool:
+    """Says whether the claim still stands."""
+    execution = batch.execution(ticket.execution_id)
+    if not (stands := _stands(execution, ticket)):
+        batch.end_lease(ticket.worker)
+    elif not ZERO < batch.now - execution.changed_at < ticket.lease / 100:  # Its claim has only just taken the lease.
+        _keep_lease(batch, ticket.worker, ticket.lease)
+    return stands
+
+
+def _keep_lease(batch: Batch, worker: str, lease: timedelta, place: str = "", holdings: Sequence[Holding] = ()) -> None:
+    """A claim's own lease has no place. Heartbeats are not counted here: any new number is a sign of life."""
+    row = WorkerRow(worker, place, True, to_micros(batch.now + lease), to_micros(EPOCH + lease), secrets.randbits(52))
+    batch.renew_lease(row, holdings)

@@ -1,0 +1,39 @@
+"""Reporting on a claimed attempt. The ledger's own worker, Celery and other engines all come through here."""
+
+from dataclasses import dataclass
+
+from ...domain.execution import attempts
+from ...domain.execution.outcomes import Outcome, Report
+from ..writing.unit_of_work import Batch
+from .assignments import Assignment
+
+
+@dataclass(slots=True)
+class ReportOutcome:
+    """Returns the claim's next move; None once the claim is over."""
+
+    execution_id: str
+    claim: int
+    step: str
+    visit: int
+    item: int | None
+    outcome: Outcome | None  # None only hands the attempt back.
+    go_on: bool = True  # Otherwise it is handed back after this move.
+
+    @classmethod
+    def of(cls, assignment: Assignment, outcome: Outcome | None, go_on: bool = True) -> "ReportOutcome":
+        move = assignment.move
+        return cls(assignment.execution_id, assignment.claim, move.step.name, move.visit, move.item, outcome, go_on)
+
+    def __call__(self, batch: Batch) -> Assignment | None:
+        execution = batch.execution(self.execution_id)
+        if execution.claim == self.claim and execution.attempts[-1].worker != batch.by:
+            return None  # A failover lost this claim, and another worker's has been given its number.
+        flow = batch.flow(execution.flow)
+        if self.outcome is not None:
+            report = Report(self.claim, self.step, self.visit, self.item, self.outcome)
+            move = attempts.report(batch, execution, flow, report)
+            if self.go_on:
+                return Assignment.of(execution, flow, move)
+        attempts.hand_back(batch, execution, flow, self.claim)
+        return None

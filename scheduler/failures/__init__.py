@@ -1,0 +1,1 @@
+"""From an exception to the failure that is recorded."""

@@ -1,0 +1,1 @@
+"""What workers do besides running steps: schedules, retention, lost attempts and the inbox."""

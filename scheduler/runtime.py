@@ -1,0 +1,102 @@
+"""One process's moving parts for one ledger. A forked child makes its own."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from ..domain import events as e
+from .claiming.external_claims import ExternalClaims
+from .clock import Clock, ManualClock
+from .failures.tracebacks import log_error
+from .ports import Store
+from .steps.registry import Codebook
+from .worker.blocked_steps import BlockedSteps
+from .worker.hooks import Hooks
+from .worker.lease import Presence
+from .worker.loop import Loop
+from .worker.runner import Runner
+from .worker.tick import Ticker
+from .writing.commit_log import CommitLog
+from .writing.unit_of_work import Batch
+from .writing.writer import Writer
+
+CommitListener = Callable[[Sequence[e.Recorded]], None]
+
+
+class Node:
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock | None,
+        lease: timedelta,
+        codebook: Codebook,
+        hooks: Hooks,
+        listeners: Sequence[CommitListener],
+    ) -> None:
+        self.pid = os.getpid()
+        self._alarm, self._listeners = threading.Event(), listeners
+        self._commit_log = CommitLog()
+        self.writer = Writer(store, self._committed)
+        self.presence = Presence(self.writer, codebook, lease, isinstance(clock, ManualClock))
+        self.runner = Runner(codebook, hooks, store.ledger_id, clock, self._wake, BlockedSteps())
+        self.ticker = Ticker(self.writer, self.presence, self.runner, codebook)
+        self.loop = Loop(store, self.ticker, self.runner, self._alarm)
+        self.external_claims = ExternalClaims(self.writer, self.presence)
+        self._watchers: dict[threading.Event, str] = {}
+        if isinstance(clock, ManualClock):
+            clock.watch(self)
+
+    def start(self, command: Callable[[Batch], None], by: str) -> None:
+        """An idle worker of this process claims what the command starts in the same commit."""
+        self.writer.submit(command, by, self._wake if self.loop.is_idle else None)
+
+    def look_afresh(self) -> None:
+        self.ticker.sweep_at = 0.0  # The sweep forgets which lanes needed code that was not here.
+        self._wake()
+
+    @property
+    def watchers(self) -> int:
+        return len(self._watchers)
+
+    @contextmanager
+    def watching(self, stream: str, signal: threading.Event) -> Iterator[None]:
+        """Sets `signal` when a commit of this process brings the execution to rest."""
+        self._watchers[signal] = stream
+        try:
+            yield
+        finally:
+            del self._watchers[signal]
+
+    def close(self) -> None:
+        if self.pid == os.getpid():
+            self.loop.stop()
+            self.runner.close()
+            self.presence.leave()
+
+    def before_jump(self, to: datetime) -> None:
+        if self.pid == os.getpid():
+            self.presence.before_jump(to)
+
+    def after_jump(self) -> None:
+        self.look_afresh()
+
+    def _wake(self) -> None:
+        if not self._alarm.is_set():
+            self._alarm.set()
+
+    def _committed(self, batch: Batch) -> None:
+        if batch.made_work_due:
+            self.loop.expect_work()
+        if self._watchers:
+            ended = {recorded.originator_id for recorded in batch.records if type(recorded.event) in e.ENDINGS}
+            for signal, stream in list(self._watchers.items()):
+                if stream in ended:
+                    signal.set()
+        self._commit_log.write(batch.records)
+        for listener in self._listeners:
+            try:
+                listener(batch.records)
+            except Exception as error:
+                log_error(error, "A commit listener failed. The commit stands.")

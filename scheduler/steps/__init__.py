@@ -1,0 +1,1 @@
+"""Steps as their authors write them: flows, the context, and typed values."""

@@ -1,0 +1,106 @@
+"""The code that this process holds, and which versions of a flow it is enough for."""
+
+from collections.abc import Callable, Set
+from typing import Any, NamedTuple
+
+import orjson
+
+from ...domain.errors import NotAllowed
+from ...domain.flow.definition import Definition, StepSpec
+from ...domain.values.payloads import encode, same_json
+from ..writing.changes import Holding
+from .flows import Flow, StepCode
+from .inputs import InputTypes, encode_for_unknown_types
+
+STEP_TYPES = ""
+"""Step types serve every flow, so they are held under a name that no flow can have."""
+
+
+class Registration(NamedTuple):
+    definition: Definition
+    settings: bytes
+    origin: int
+    code: dict[str, StepCode]
+
+
+class Codebook:
+    def __init__(self) -> None:
+        self.flows: dict[str, Registration] = {}
+        self.step_types: dict[str, StepCode] = {}
+        self._sources: dict[str, tuple[Flow, tuple[object, ...]]] = {}  # With its options when it was registered.
+
+    def watch(self, flow: Flow) -> None:
+        """Call it on registering, so that a later change to the object is an error and not ignored."""
+        flow.registered = True
+        self._sources[flow.name] = flow, flow.options()
+
+    def check_unchanged(self, *names: str) -> None:
+        """Those flows, or all."""
+        for name in names or list(self._sources):
+            if (source := self._sources.get(name)) and source[0].options() != source[1]:
+                raise NotAllowed(f"Flow {name!r} was changed after it was registered. Register it again to apply that.")
+
+    def input_encoder(self, flow: str) -> Callable[[Any, str], bytes]:
+        """From an input and its name in errors. It refuses what the code that is here would not get back."""
+        registration = self.flows.get(flow)
+        if registration is None:
+            return encode_for_unknown_types
+        self.check_unchanged(flow)
+        if any(step.uses and step.uses not in self.step_types for step in registration.definition.steps):
+            return encode_for_unknown_types
+        types = self.input_types(flow, registration.definition)
+        return types.encode if types else encode
+
+    def input_types(self, flow: str, definition: Definition) -> InputTypes | None:
+        """None if no step whose code is here types its input."""
+        for step in definition.steps:
+            if (code := self.find(flow, step)) and code.input_type:
+                return InputTypes((each, self.find(flow, each)) for each in definition.steps)
+        return None
+
+    def settings(self, flow: str, stored: bytes | None) -> bytes | None:
+        """In the order that the code here wrote them. A change of order alone is not on record."""
+        own = self.flows.get(flow)
+        return own.settings if own and same_json(own.settings, stored) else stored
+
+    def find(self, flow: str, step: StepSpec) -> StepCode | None:
+        if step.uses:
+            return self.step_types.get(step.uses)
+        registration = self.flows.get(flow)
+        code = registration.code.get(step.name) if registration else None
+        fits = code and step.loops == (code.for_each is not None) and (code.when or not step.filtered)
+        return code if fits else None
+
+    def has_all(self, flow: str, steps: list[StepSpec]) -> bool:
+        return all(self.find(flow, step) for step in steps)
+
+    def holdings(self, worker: str) -> list[Holding]:
+        held = [holding(worker, flow, each) for flow, each in list(self.flows.items())]
+        return [*held, self.step_type_holding(worker)]
+
+    def step_type_holding(self, worker: str) -> Holding:
+        signatures = [signature_of(StepSpec(name=name, uses=name)) for name in list(self.step_types)]
+        return Holding(worker, STEP_TYPES, 0, orjson.dumps(signatures).decode())
+
+
+def holding(worker: str, flow: str, registration: Registration) -> Holding:
+    steps = [step for step in registration.definition.steps if step.name in registration.code]
+    # Code with a filter also serves a version of the step from before it had one.
+    signatures = {signature_of(step, filtered) for step in steps for filtered in (False, step.filtered)}
+    return Holding(worker, flow, registration.origin, orjson.dumps(sorted(signatures)).decode())
+
+
+def steps_ahead(definition: Definition, resume_at: str | None) -> list[StepSpec]:
+    """The steps whose code an attempt needs, from its start or from where it resumes."""
+    first = definition.places[resume_at] if resume_at else 0
+    steps = enumerate(definition.steps)
+    return [step for place, step in steps if step.delay is None and (place >= first or step.background)]
+
+
+def covers(signatures: Set[str], steps: list[StepSpec]) -> bool:
+    """Whether another process, by what it says it holds, has the code for these steps."""
+    return all(signature_of(step, step.filtered) in signatures for step in steps)
+
+
+def signature_of(step: StepSpec, filtered: bool = False) -> str:
+    return f"type {step.uses}" if step.uses else f"step {filtered:d}{step.loops:d} {step.name}"

@@ -1,0 +1,182 @@
+"""This process's entry in the roster: its lease, and the code it holds. Heartbeats are not events."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from itertools import count
+
+import orjson
+
+from ...domain.errors import InvalidArgument, LedgerError
+from ...domain.flow import requests as flow_requests
+from ...domain.flow.definition import Definition, StepSpec
+from ...domain.times import EPOCH, seconds_or_duration, to_micros
+from ..claiming.assignments import Term
+from ..steps.flows import StepCode
+from ..steps.registry import STEP_TYPES, Codebook, Registration, covers, holding
+from ..writing.changes import Holding, WorkerRow
+from ..writing.unit_of_work import Batch
+from ..writing.writer import Writer
+
+log = logging.getLogger("rerun_ledger")
+
+WORKER_PREFIX = "worker:"
+
+_STEP_BACK_SECONDS = 2.0
+
+
+def checked_lease(lease: float | timedelta | str) -> timedelta:
+    span = seconds_or_duration(lease)
+    if span < timedelta(seconds=0.1):
+        raise InvalidArgument(f"lease must be at least 0.1 seconds, got {lease!r}.")
+    return span
+
+
+class Presence:
+    def __init__(self, writer: Writer, codebook: Codebook, lease: timedelta, clock_is_manual: bool) -> None:
+        self.id = f"{WORKER_PREFIX}{secrets.token_hex(4)}"
+        self.working = False
+        self.lease = lease
+        self._writer, self._codebook = writer, codebook
+        self.term = Term()
+        self._clock_is_manual = clock_is_manual
+        self._clock_offset: float | None = None  # From the monotonic clock.
+        self._heartbeats = count(1)
+        self._jump_to = self._renewed_at = EPOCH
+        self._last_beat = time.monotonic()
+        self._shaken_until = 0.0
+        self._stop = threading.Event()
+        self._entered = threading.Lock()  # Held from entering the roster until leaving it.
+
+    @property
+    def shaken(self) -> bool:
+        """Its own heartbeat was held up lately, so others' may have been too: they get a lease's time."""
+        overdue = time.monotonic() - self._last_beat > 0.8 * self.lease.total_seconds()
+        return overdue or time.monotonic() < self._shaken_until
+
+    def enter(self) -> None:
+        """Keeps the lease from now on."""
+        if self._entered.acquire(blocking=False):
+            self._last_beat = time.monotonic()
+            beat = weakref.WeakMethod(self._beat)  # So that a ledger nobody closed can still be collected.
+            interval = self.lease.total_seconds() / 3
+            threading.Thread(
+                target=_keep, args=(beat, self._stop, interval), name="rerun-ledger-lease", daemon=True
+            ).start()
+
+    def leave(self) -> None:
+        if self._entered.locked() and not self._stop.is_set():
+            self._stop.set()
+            try:
+                self._writer.submit(lambda batch: batch.end_lease(self.id), self.id)
+            except LedgerError as error:
+                log.warning("Could not leave the roster; the lease will run out by itself. %s", error)
+
+    def renew(self, batch: Batch, holdings: Iterable[Holding] = ()) -> None:
+        if self._stop.is_set():
+            return
+        own = next((row for row in batch.store.workers() if row.id == self.id), None)
+        batch.check_lease(self.id, own)
+        now, ends_at = batch.now, time.monotonic() + self.lease.total_seconds()
+        expires_at = to_micros(max(now, self._jump_to) + self.lease)
+        place, lease = f"{socket.gethostname()}:{os.getpid()}", to_micros(EPOCH + self.lease)
+        row = WorkerRow(self.id, place, self.working, expires_at, lease, next(self._heartbeats))
+        batch.renew_lease(row, [*(() if own else self._codebook.holdings(self.id)), *holdings])
+
+        def extend_term() -> None:
+            self._renewed_at = now
+            if self.term.is_over or own is None:
+                self.term.ends_at, self.term = 0, Term()
+            self.term.ends_at = ends_at
+
+        batch.after_commit(extend_term)
+
+    def watch_clock(self, batch: Batch) -> None:
+        """A step forward ends live leases, and one back leaves lanes asleep until a time that is far off again."""
+        offset, before = batch.store.now().timestamp() - time.monotonic(), self._clock_offset
+        if not self._clock_is_manual:
+            if before is None:  # It may have stepped back while no process was watching.
+                batch.tables.lanes_rechecked = [batch.micros]
+            elif offset - before > self.lease.total_seconds() / 3:
+                self._shaken_until = time.monotonic() + self.lease.total_seconds()
+            elif before - offset > _STEP_BACK_SECONDS:
+                batch.tables.all_woken = [batch.micros]
+        batch.after_commit(lambda: setattr(self, "_clock_offset", offset))
+
+    def is_stale(self, now: datetime) -> bool:
+        """A claim must not be made under a lease that is about to run out."""
+        return now - self._renewed_at > self.lease / 2 or self.term.is_over
+
+    def before_jump(self, to: datetime) -> None:
+        self._jump_to = to
+        if self._entered.locked() and not self._stop.is_set():
+            self._writer.submit(self.renew, self.id)
+
+    def register(self, name: str, definition: Definition, settings: bytes, code: dict[str, StepCode], by: str) -> None:
+        def command(batch: Batch) -> Registration:
+            registration = Registration(definition, settings, self._offer(batch, name, definition, settings), code)
+            self.renew(batch, [holding(self.id, name, registration)])
+            return registration
+
+        self.enter()
+        self._codebook.flows[name] = self._writer.submit(command, by)
+
+    def register_step_type(self, name: str, code: StepCode) -> None:
+        self.enter()
+        self._codebook.step_types[name] = code
+        self._writer.submit(lambda batch: self.renew(batch, [self._codebook.step_type_holding(self.id)]), self.id)
+
+    def take_back_flows(self, batch: Batch) -> None:
+        """After a rollback: this process's definitions become current once nobody holds the newer ones."""
+        registered = list(self._codebook.flows.items())
+        batch.preload_flows(name for name, _ in registered)
+        for name, mine in registered:
+            flow = batch.readable_flow(name)
+            if flow and mine.origin != flow.current.origin and flow.defined_in_code:
+                self._offer(batch, name, mine.definition, mine.settings)
+
+    def _offer(self, batch: Batch, name: str, definition: Definition, settings: bytes) -> int:
+        def held_elsewhere(origin: int) -> bool:
+            others = {row.id for row in batch.store.workers() if row.expires_at > batch.micros} - {self.id}
+            return any(each.origin == origin and each.worker in others for each in batch.store.holdings([name]))
+
+        return flow_requests.register(batch, name, definition, settings, held_elsewhere)
+
+    def _beat(self) -> None:
+        def command(batch: Batch) -> None:
+            self.renew(batch)
+            if self.working and not self.shaken:
+                self.take_back_flows(batch)
+
+        try:
+            self._writer.submit(command, self.id)
+        except LedgerError as error:
+            log.warning("Could not renew the lease. %s", error)
+            return
+        now, lease = time.monotonic(), self.lease.total_seconds()
+        if now - self._last_beat > 0.6 * lease:
+            self._shaken_until = now + lease
+        self._last_beat = now
+
+
+def _keep(beat: "weakref.WeakMethod[Callable[[], None]]", stop: threading.Event, interval: float) -> None:
+    while not stop.wait(interval) and (method := beat()):
+        method()
+        del method
+
+
+def someone_holds(batch: Batch, flow: str, steps: list[StepSpec]) -> bool:
+    """Whether any running worker has the code for these steps."""
+    held: dict[str, set[str]] = {
+        row.id: set() for row in batch.store.workers() if row.working and row.expires_at > batch.micros
+    }
+    for each in batch.store.holdings([flow, STEP_TYPES]):
+        if each.worker in held:
+            held[each.worker].update(orjson.loads(each.signatures))
+    return any(covers(signatures, steps) for signatures in held.values())

@@ -1,0 +1,64 @@
+"""The aggregates that a writer keeps between commits, so that most commands read nothing.
+
+Any of them may be out of date. Each commit checks the versions of those that it used, and that the log still has
+the anchors: after a failover to a replica that lagged, the same version can be another event.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ...domain.aggregate import Aggregate
+from ...domain.execution.state import ExecutionState
+from ...domain.flow.state import LedgerState
+from .changes import Head
+
+_MOST_KEPT, _MOST_ANCHORS = 20_000, 100
+_MOST_UNCLAIMED, _MOST_BYTES_UNCLAIMED, _MOST_EVENTS_UNCLAIMED = 2048, 8192, 50
+
+
+@dataclass
+class Memory:
+    """Flows, and executions that are running or about to. None is a stream that did not exist."""
+
+    aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
+    anchors: list[Head] = field(default_factory=list)  # The last commit, and the newest event of each read since.
+    unclaimed: set[str] = field(default_factory=set)
+    claims_work: bool = False  # A process that only starts executions will not need them again.
+
+    def clear(self) -> None:
+        self.aggregates.clear()
+        self.anchors.clear()
+        self.unclaimed.clear()
+
+    def clear_if_full(self) -> None:
+        """Executions that other processes went on with are never seen to end."""
+        if len(self.aggregates) > _MOST_KEPT or len(self.anchors) > _MOST_ANCHORS:
+            self.clear()
+
+    def evict(self, streams: Iterable[str]) -> None:
+        for stream in streams:
+            self.aggregates.pop(stream, None)
+            self.unclaimed.discard(stream)
+
+    def keep_or_evict(self, streams: Iterable[str], now: datetime) -> None:
+        for stream in streams:
+            aggregate = self.aggregates.get(stream)
+            self.unclaimed.discard(stream)
+            if aggregate is None and stream != LedgerState.prefix:
+                self.aggregates.pop(stream, None)
+            elif type(aggregate) is ExecutionState and not aggregate.claim:
+                if self.claims_work and len(self.unclaimed) < _MOST_UNCLAIMED and _is_small_and_due(aggregate, now):
+                    self.unclaimed.add(stream)
+                else:
+                    del self.aggregates[stream]
+
+
+def _is_small_and_due(execution: ExecutionState, now: datetime) -> bool:
+    pending, progress = execution.pending, execution.progress
+    if pending is None or pending.hold or pending.due_at > now or progress.loops:
+        return False
+    if execution.version > _MOST_EVENTS_UNCLAIMED:
+        return False
+    outputs = sum(len(result.output or b"") for result in progress.results.values())
+    return len(execution.input or b"") + outputs < _MOST_BYTES_UNCLAIMED

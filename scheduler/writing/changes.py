@@ -1,0 +1,145 @@
+"""One commit as data: what it read, to be checked under the log's lock, and what it writes if all of that stands.
+
+Times are microseconds since 1970. The store gives events their positions, so until then the nth event of
+a commit has the position -n, and so do the rows of an execution that it starts.
+"""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...domain.events import Recorded
+from ...projections.tables.due import DueRow
+from ...projections.tables.listing import ListingRow
+
+NEVER = 2**62
+
+HISTORY, INBOX, LIMITS, LEASES, REBUILD = "history", "inbox", "limits", "leases", "rebuild"
+"""What can have changed under a commit, besides streams."""
+
+PRIORITY = "\x1fpriority:"
+"""Begins the name of a memo by which a command that keeps losing asks others to leave a stream alone for a moment.
+It is also the key of the `StaleRead` that they get."""
+
+
+class Head(NamedTuple):
+    position: int
+    hash: bytes
+
+
+class LaneRow(NamedTuple):
+    """A hint of when a lane is worth a look. Too early costs a query; it is never too late."""
+
+    key: str
+    flow: str
+    wake_at: int
+    cursor: int = 0  # How far a maintenance task has got.
+
+
+class HeldLane(NamedTuple):
+    """It sleeps until `until`, until a row comes due that lacks this hold, or until its limit frees a place."""
+
+    key: str
+    reason: str
+    until: int
+    limit_key: str
+    guard: int  # It stays awake if this guard has moved past `read_at`: the wake-up has come and gone.
+    read_at: int
+
+
+class WorkerRow(NamedTuple):
+    id: str
+    place: str  # Host and process id, for people.
+    working: bool  # False for a process that has registered flows but runs no worker.
+    expires_at: int
+    lease: int
+    heartbeats: int
+
+
+class Holding(NamedTuple):
+    """The code that a process has for one flow."""
+
+    worker: str
+    flow: str
+    origin: int
+    signatures: str  # A JSON array.
+
+
+class Changes:
+    """Each list is the rows for the statement of the same name in the store."""
+
+    records: list[Recorded]
+    # Checks
+    ledger_ids: list[str]  # No import has given the ledger another.
+    anchors: list[Head]  # Still in the log, so no failover has replaced it.
+    versions: list[tuple[str, int]]  # These streams have no later event.
+    versions_with_priority: list[tuple[str, int]]  # The same, whoever has asked for them.
+    new_ids: list[str]  # No host has started these.
+    inbox_read: list[tuple[str, int]]  # Ids and times of rows that are still there.
+    guards_read: list[tuple[int, int]]  # Not moved since this position.
+    leases_read: list[tuple[str, int]]  # Workers' heartbeats; -1 for no row.
+    memos_read: list[tuple[str, str]]
+    # The projections
+    erasures: list[tuple[str, int]]  # The payloads of a stream before a version.
+    ranges_cleared: list[tuple[int, int]]  # Past one position, up to another.
+    listing_added: list[ListingRow]
+    listing: list[ListingRow]
+    labels: list[tuple[str, int]]
+    tallies: list[tuple[str, str, str, str, int, int]]
+    activity: list[tuple[int, str, int]]
+    due: list[DueRow]
+    due_removed: list[int]
+    # Lanes
+    released: list[int]  # Reserved rows that were not claimed after all.
+    lanes_requeued: list[tuple[str, int]]  # To the back, and no sooner than this.
+    lanes_held: list[HeldLane]
+    lanes_set: list[LaneRow]
+    lanes_removed: list[str]
+    lanes_woken: list[LaneRow]
+    flows_woken: list[tuple[str, int]]
+    limits_woken: list[tuple[str, int]]
+    all_woken: list[int]
+    lanes_rechecked: list[int]  # Wakes those that a clock ahead of this may have set.
+    # Limits
+    guards_moved: list[int]
+    breaker_failures: list[tuple[str, int]]
+    breaker_times: list[tuple[str, int]]
+    # Workers
+    leases: list[WorkerRow]
+    holdings: list[Holding]
+    workers_removed: list[str]
+    inbox_removed: list[str]
+    memos: list[tuple[str, int, str]]
+    memos_removed: list[str]
+
+    def __init__(self, **lists: list[Any]) -> None:
+        self.__dict__ = lists
+
+    if not TYPE_CHECKING:  # Type checkers should go on refusing other names.
+
+        def __getattr__(self, name):
+            """A list is made when it is first used, since most commits need few of them."""
+            if name not in Changes.__annotations__:
+                raise AttributeError(name)
+            return self.__dict__.setdefault(name, [])
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
+
+    def makes_work_due(self, now: int) -> bool:
+        given = vars(self).get
+        unheld = given("flows_woken") or given("limits_woken") or given("all_woken") or given("lanes_rechecked")
+        return bool(unheld) or any(row.wake_at <= now for row in given("lanes_woken", ()))
+
+    def take_priority(self, streams: Collection[str]) -> None:
+        """It does not wait for those who have asked for these streams, and ends their priority."""
+        self.versions_with_priority += [each for each in self.versions if each[0] in streams]
+        self.versions = [each for each in self.versions if each[0] not in streams]
+        self.memos_removed += [PRIORITY + stream for stream in streams]
+
+
+class StaleRead(Exception):
+    """Nothing was written, since something that the commit had read has changed."""
+
+    def __init__(self, keys: set[str]) -> None:
+        self.keys = keys  # Streams, or the words above.

@@ -1,0 +1,158 @@
+"""Works out what a commit's events change in the projections, the lanes and the guards."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple
+
+from ...domain import events as e
+from ...domain.aggregate import Aggregate
+from ...domain.enums import Edit
+from ...domain.execution.state import ExecutionState
+from ...domain.flow.state import FlowState
+from ...domain.flow.upkeep import held_rerun_deadline
+from ...domain.policy.admission import is_guarded, line_of
+from ...domain.times import to_micros
+from ...projections.tables.due import NOT_HELD, SET_ASIDE, DueRow, Lane, due_row, lane_with
+from ...projections.tables.listing import Tally, activity_of, ended_attempts, label_rows, listing_row, tally_of
+from .changes import Changes, LaneRow
+from .guards import claims_guard, endings_guard
+
+REVIEW, SCHEDULE, RETENTION, DEADLINE = "review", "schedule", "retention", "deadline"
+"""The tracks of a flow's maintenance lanes."""
+
+RECHECK_MICROS = 60_000_000
+"""How often workers try to read an execution that is set aside."""
+
+
+class Before(NamedTuple):
+    """An execution as the tables have it."""
+
+    tally: Tally | None = None  # None for one that this commit starts.
+    was_due: bool = False
+    ended_attempts: int = 0
+    claim: int = 0
+    group: str | None = None
+
+
+_NEW = Before()
+
+
+def deadline_lane(execution: ExecutionState, flow: FlowState) -> LaneRow | None:
+    """A held lane sleeps, so a rerun in it that has a deadline gets a lane of its own, which wakes just after it."""
+    deadline = held_rerun_deadline(execution, flow)
+    return LaneRow(Lane(flow.id, DEADLINE, execution.id).key, flow.id, to_micros(deadline) + 1) if deadline else None
+
+
+class Projector:
+    def __init__(self) -> None:
+        self.changed: dict[ExecutionState, Before] = {}
+        self._flows: dict[FlowState, bool] = {}  # True where its pending reruns need a review.
+        self._wakes_all = False
+
+    def before_change(self, it: ExecutionState) -> None:
+        if it not in self.changed:
+            self.changed[it] = (
+                Before(tally_of(it), it.pending is not None, ended_attempts(it), it.claim, it.group)
+                if it.version
+                else _NEW
+            )
+
+    def note(self, aggregate: Aggregate, event: e.Event) -> None:
+        """An event of a flow, or of the ledger, may release held work or call for maintenance."""
+        if not isinstance(aggregate, FlowState):
+            self._wakes_all = True
+            return
+        edits = event.edits if isinstance(event, e.FlowEdited) else ()
+        calls_off = isinstance(event, e.FlowDeleted) or {Edit.POLICY, *aggregate.policy.call_off_on}.intersection(edits)
+        self._flows[aggregate] = self._flows.get(aggregate, False) or bool(calls_off)
+
+    def newly_due(self, now: datetime) -> list[ExecutionState]:
+        """Executions that this commit makes due for a new attempt, and that have no row yet."""
+        return [
+            execution
+            for execution, before in self.changed.items()
+            if not before.was_due and (pending := execution.pending) and pending.kind and pending.due_at <= now
+        ]
+
+    def project(self, changes: Changes, now: int, flow_named: Callable[[str], FlowState | None]) -> None:
+        self._list(changes)
+        wakes = _Wakes()
+        for asked in changes.lanes_woken:  # One statement may not name a lane twice.
+            wakes.lane(asked.key, asked.wake_at)
+        for execution, before in self.changed.items():
+            if row := due_row(execution):
+                changes.due.append(row)
+                if row.hold == NOT_HELD:
+                    wakes.lane(row.lane, row.due_at)
+                elif execution.set_aside:
+                    wakes.lane(Lane(execution.flow, SET_ASIDE).key, now + RECHECK_MICROS)
+            elif before.was_due:
+                changes.due_removed.append(execution.position)
+            flow = flow_named(execution.flow)
+            if flow and row and row.hold != NOT_HELD and (lane := deadline_lane(execution, flow)):
+                wakes.lane(lane.key, lane.wake_at)
+            if not flow or is_guarded(flow) or execution.group or before.group:
+                wakes.limits_of(execution, before, bool(flow and flow.policy.concurrency.sequential), row)
+            if flow and flow.policy.retention is not None and not (row or execution.claim):
+                wakes.lane(Lane(flow.id, RETENTION).key, to_micros(execution.changed_at + flow.policy.retention))
+        for flow, needs_review in self._flows.items():
+            changes.flows_woken.append((flow.id, now))
+            if flow.current.definition.schedule:
+                wakes.lane(Lane(flow.id, SCHEDULE).key, now)
+            if flow.policy.retention is not None:
+                wakes.lane(Lane(flow.id, RETENTION).key, now)
+            if needs_review:  # From the beginning, wherever an earlier review had got to.
+                key = Lane(flow.id, REVIEW).key
+                changes.lanes_set = [row for row in changes.lanes_set if row.key != key] + [LaneRow(key, flow.id, now)]
+                changes.lanes_removed = [each for each in changes.lanes_removed if each != key]
+        if self._wakes_all:
+            changes.all_woken = [now]
+        wakes.write(changes, now)
+
+    def _list(self, changes: Changes) -> None:
+        tallies: dict[Tally, int] = {}
+        activity: list[tuple[int, str]] = []
+        for execution, before in self.changed.items():
+            (changes.listing if before.tally else changes.listing_added).append(listing_row(execution))
+            tally = tally_of(execution)
+            tallies[tally] = tallies.get(tally, 0) + 1
+            if before.tally:
+                tallies[before.tally] = tallies.get(before.tally, 0) - 1
+            elif execution.origin.labels:
+                changes.labels += label_rows(execution)
+            if execution.attempts:
+                activity += activity_of(execution, skip=before.ended_attempts)
+        changes.tallies = [(*tally, change) for tally, change in tallies.items() if change]
+        changes.activity = [(*key, count) for key, count in Counter(activity).items()] if activity else []
+
+
+class _Wakes:
+    def __init__(self) -> None:
+        self._lanes: dict[str, int] = {}
+        self._entered: set[str] = set()  # The keys of limits under which an attempt began,
+        self._freed: set[str] = set()  # and of those that may now let something else begin.
+
+    def lane(self, key: str, at: int) -> None:
+        if at <= self._lanes.get(key, at):
+            self._lanes[key] = at
+
+    def limits_of(self, execution: ExecutionState, before: Before, is_sequential: bool, row: DueRow | None) -> None:
+        flow = execution.flow
+        whole_flow, share = line_of(flow, None, None), execution.origin.share
+        if execution.claim != before.claim:
+            if execution.claim:
+                self._entered |= {whole_flow, line_of(flow, execution.group, share)}
+            if before.claim:
+                self._freed |= {whole_flow, line_of(flow, before.group, share)}
+        # A new start goes behind all others, and a hold changes no order.
+        reorders = before.tally and not execution.claim and not (row and row.hold != NOT_HELD)
+        if is_sequential and (reorders or execution.set_aside):
+            self._freed.add(whole_flow)
+
+    def write(self, changes: Changes, now: int) -> None:
+        changes.lanes_woken = [LaneRow(key, lane_with(key).flow, at) for key, at in self._lanes.items()]
+        if self._entered or self._freed:
+            changes.limits_woken = [(key, now) for key in self._freed]
+            moved = {*changes.guards_moved, *map(claims_guard, self._entered), *map(endings_guard, self._freed)}
+            changes.guards_moved = list(moved)
