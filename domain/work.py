@@ -14,7 +14,7 @@ from .flow.state import FlowState, LedgerState
 
 
 @dataclass
-class Gauge:
+class BreakerState:
     """A breaker's working memory. Losing it only delays an opening or hastens a probe."""
 
     failures: int = 0
@@ -44,7 +44,7 @@ class Work(ABC):
     def ledger(self) -> LedgerState: ...
 
     @abstractmethod
-    def gauge(self, flow: str) -> Gauge:
+    def breaker_state(self, flow: str) -> BreakerState:
         """Changes to it are kept with the work."""
 
     @abstractmethod

@@ -11,27 +11,27 @@ from .claiming.external_claims import ExternalClaims
 from .clock import Clock, ManualClock
 from .failures.tracebacks import log_error
 from .ports import Store
-from .steps.registry import Codebook
+from .steps.registry import StepRegistry
 from .worker.blocked_steps import BlockedSteps
 from .worker.hooks import Hooks
-from .worker.lease import Presence
-from .worker.loop import Loop
+from .worker.lease import WorkerLease
+from .worker.loop import WorkerLoop
 from .worker.runner import Runner
 from .worker.tick import Ticker
 from .writing.commit_log import CommitLog
-from .writing.unit_of_work import Batch
+from .writing.unit_of_work import UnitOfWork
 from .writing.writer import Writer
 
 CommitListener = Callable[[Sequence[e.Recorded]], None]
 
 
-class Node:
+class Runtime:
     def __init__(
         self,
         store: Store,
         clock: Clock | None,
         lease: timedelta,
-        codebook: Codebook,
+        registry: StepRegistry,
         hooks: Hooks,
         listeners: Sequence[CommitListener],
     ) -> None:
@@ -39,16 +39,16 @@ class Node:
         self._alarm, self._listeners = threading.Event(), listeners
         self._commit_log = CommitLog()
         self.writer = Writer(store, self._committed)
-        self.presence = Presence(self.writer, codebook, lease, isinstance(clock, ManualClock))
-        self.runner = Runner(codebook, hooks, store.ledger_id, clock, self._wake, BlockedSteps())
-        self.ticker = Ticker(self.writer, self.presence, self.runner, codebook)
-        self.loop = Loop(store, self.ticker, self.runner, self._alarm)
-        self.external_claims = ExternalClaims(self.writer, self.presence)
+        self.worker_lease = WorkerLease(self.writer, registry, lease, isinstance(clock, ManualClock))
+        self.runner = Runner(registry, hooks, store.ledger_id, clock, self._wake, BlockedSteps())
+        self.ticker = Ticker(self.writer, self.worker_lease, self.runner, registry)
+        self.loop = WorkerLoop(store, self.ticker, self.runner, self._alarm)
+        self.external_claims = ExternalClaims(self.writer, self.worker_lease)
         self._watchers: dict[threading.Event, str] = {}
         if isinstance(clock, ManualClock):
             clock.watch(self)
 
-    def start(self, command: Callable[[Batch], None], by: str) -> None:
+    def start(self, command: Callable[[UnitOfWork], None], by: str) -> None:
         """An idle worker of this process claims what the command starts in the same commit."""
         self.writer.submit(command, by, self._wake if self.loop.is_idle else None)
 
@@ -73,11 +73,11 @@ class Node:
         if self.pid == os.getpid():
             self.loop.stop()
             self.runner.close()
-            self.presence.leave()
+            self.worker_lease.leave()
 
     def before_jump(self, to: datetime) -> None:
         if self.pid == os.getpid():
-            self.presence.before_jump(to)
+            self.worker_lease.before_jump(to)
 
     def after_jump(self) -> None:
         self.look_afresh()
@@ -86,17 +86,17 @@ class Node:
         if not self._alarm.is_set():
             self._alarm.set()
 
-    def _committed(self, batch: Batch) -> None:
-        if batch.made_work_due:
+    def _committed(self, work: UnitOfWork) -> None:
+        if work.made_work_due:
             self.loop.expect_work()
         if self._watchers:
-            ended = {recorded.originator_id for recorded in batch.records if type(recorded.event) in e.ENDINGS}
+            ended = {recorded.originator_id for recorded in work.records if type(recorded.event) in e.ENDINGS}
             for signal, stream in list(self._watchers.items()):
                 if stream in ended:
                     signal.set()
-        self._commit_log.write(batch.records)
+        self._commit_log.write(work.records)
         for listener in self._listeners:
             try:
-                listener(batch.records)
+                listener(work.records)
             except Exception as error:
                 log_error(error, "A commit listener failed. The commit stands.")

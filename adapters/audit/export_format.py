@@ -15,7 +15,7 @@ from ...domain.errors import DamagedLog, InvalidArgument
 from ...scheduler.writing.changes import Head
 from ..sql import schema
 from .chain import head_text, parse_head
-from .log import Log, Progress
+from .log import Log, OnProgress
 
 FORMAT = "rerun-ledger-export"
 MAX_LINE_CHARACTERS = 64 * 1024 * 1024
@@ -39,7 +39,7 @@ class Header(NamedTuple):
     payloads: bool
 
 
-def export_lines(log: Log, payloads: bool, progress: Progress) -> Iterator[bytes]:
+def export_lines(log: Log, payloads: bool, progress: OnProgress) -> Iterator[bytes]:
     """The hashed bytes travel as JSON text inside a string, so that no tool's reformatting can change them."""
     dumps, line_end = orjson.dumps, orjson.OPT_APPEND_NEWLINE
     with log.snapshot():

@@ -12,7 +12,7 @@ from ...domain.flow.state import FlowState
 from ...domain.times import to_micros
 from ...projections.tables.due import NOT_HELD, Lane, lane_with
 from ...projections.verification.past import Past
-from ...scheduler.maintenance.lanes import CHORES
+from ...scheduler.maintenance.lanes import MAINTENANCE
 from ...scheduler.writing.changes import Changes
 from ...scheduler.writing.projector import RETENTION, SCHEDULE, Projector
 from .log import LAST, Log
@@ -28,12 +28,12 @@ def is_usable(row: Sequence[Any], flow_named: Callable[[str], FlowState | None])
     try:
         lane = lane_with(key)
         flow = flow_named(name) if lane.key == key and lane.flow == name else None
-        return flow is not None and bool(lane.kind or lane.track in CHORES or lane.version in flow.versions)
+        return flow is not None and bool(lane.kind or lane.track in MAINTENANCE or lane.version in flow.versions)
     except (TypeError, ValueError):
         return False
 
 
-def chore_lanes(histories: Iterable[list[Recorded]], now: datetime) -> Changes:
+def maintenance_lanes(histories: Iterable[list[Recorded]], now: datetime) -> Changes:
     """As if each of the flows' events had only just been recorded."""
     flows: dict[str, FlowState] = {}
     projector, changes = Projector(), Changes()
@@ -55,22 +55,22 @@ def unfindable_work(log: Log, past: Past, now: datetime) -> Iterator[tuple[int, 
     query = (
         sa.select(heads, c.flow, c.limit_key).join_from(heads, lanes, c.key == heads.c.lane, isouter=True).where(late)
     )
-    for _, hold, _, position, name, line in log.connection.execute(query):
+    for _, hold, _, position, name, limit_key in log.connection.execute(query):
         flow = past.flow(name).before(LAST) if isinstance(name, str) else None
-        if flow is None or not _would_be_woken(hold, line, flow, past):
+        if flow is None or not _would_be_woken(hold, limit_key, flow, past):
             yield position, "no lane would lead a worker to this execution when it is due"
 
 
-def _would_be_woken(hold: str, line: str, flow: FlowState, past: Past) -> bool:
+def _would_be_woken(hold: str, limit_key: str, flow: FlowState, past: Past) -> bool:
     """A lane may sleep past its due work while something holds that work, and wakes it on letting go."""
     if hold == Reason.PAUSED:
         return past.ledger_before(LAST).paused
     if hold == Reason.FLOW_SWITCHED_OFF:
         return not flow.switched_on
-    return hold not in (NOT_HELD, Reason.CODE_MISSING) and bool(line)
+    return hold not in (NOT_HELD, Reason.CODE_MISSING) and bool(limit_key)
 
 
-def unfindable_chores(log: Log, flow: FlowState, now: datetime) -> Iterator[str]:
+def unfindable_maintenance(log: Log, flow: FlowState, now: datetime) -> Iterator[str]:
     needed, schedule, c = {}, flow.current.definition.schedule, log.tables.executions.c
     if schedule and flow.switched_on and not flow.deleted and (tick := schedule.tick_after(now, flow.schedule_since)):
         needed[SCHEDULE] = to_micros(tick)

@@ -14,7 +14,7 @@ from ...scheduler.writing.changes import Head
 from ..sql.dialects.database import EMPTY, Database, Rows, packed
 from ..sql.log.mapper import LedgerMapper, LogRow
 
-Progress = Callable[[str, int, int], None]
+OnProgress = Callable[[str, int, int], None]
 """Called with the name of a stage, how many events it has done, and how many there are."""
 
 FIRST, LAST = -(2**63), 2**63 - 1
@@ -78,7 +78,7 @@ class Log:
     def read(self, statement: sa.Executable, **parameters: Any) -> Rows:
         return self.connection.execute(statement, parameters).all()
 
-    def rows(self, stage: str, progress: Progress, payloads: bool = True) -> Iterator[Sequence[Any]]:
+    def rows(self, stage: str, progress: OnProgress, payloads: bool = True) -> Iterator[Sequence[Any]]:
         """Every row, by position, with the columns of the events table."""
         after, done = FIRST, 0
         while page := self.read(self._page, after=after):
@@ -109,7 +109,7 @@ class Log:
     def executions(
         self,
         stage: str,
-        progress: Progress,
+        progress: OnProgress,
         flow: str | None = None,
         until: int = LAST,
         newest_first: bool = False,

@@ -30,8 +30,8 @@ from .comparing import (
     stored_counts,
     stray_labels,
 )
-from .lanes import chore_lanes, is_usable
-from .log import FIRST, LAST, Log, Progress, Slice
+from .lanes import is_usable, maintenance_lanes
+from .log import FIRST, LAST, Log, OnProgress, Slice
 
 _MARK = "\x1frebuild"  # The name of its memo; no user's name has that character.
 _FLOWS_AT_ONCE = 200
@@ -45,7 +45,7 @@ class Rebuilt:
 
 
 class Rebuild:
-    def __init__(self, store: SqlStore, progress: Progress) -> None:
+    def __init__(self, store: SqlStore, progress: OnProgress) -> None:
         self._store, self._progress, self._log = store, progress, Log(store.database)
         self._tables, self._token = store.database.tables, secrets.token_hex(8)
         self._counts, self._events, self._executions, self._mended = Counts(), 0, 0, 0
@@ -58,7 +58,7 @@ class Rebuild:
             after = self._mend_slice(after, head)
             self._progress("Rebuilding", min(self._events, head), head)
         self._drop_stray_labels()
-        self._remake_chore_lanes()
+        self._remake_maintenance_lanes()
         self._correct_counts(counted)
         self._progress("Rebuilding", head, head)
         return Rebuilt(head, self._executions, self._mended)
@@ -160,11 +160,11 @@ class Rebuild:
             for key in unusable:
                 self._delete(connection, lanes, lanes.c.key == sa.literal(key))
 
-    def _remake_chore_lanes(self) -> None:
+    def _remake_maintenance_lanes(self) -> None:
         streams = [FlowState.prefix + name for name in self._store.flow_names()]
         for start in range(0, len(streams), _FLOWS_AT_ONCE):
             histories = self._store.read(streams[start : start + _FLOWS_AT_ONCE]).events.values()
-            self._store.commit(chore_lanes(histories, self._store.now()))
+            self._store.commit(maintenance_lanes(histories, self._store.now()))
 
     def _correct_counts(self, counted: dict[sa.Table, dict[Key, int]]) -> None:
         """Workers only add what their events change, so counts that were off at the start are off by the same now."""

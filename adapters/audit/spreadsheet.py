@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from datetime import datetime, tzinfo
 
-from ...projections.reports.tabular import Sheet
-from .log import Log, Progress
+from ...projections.reports.tabular import CsvTable
+from .log import Log, OnProgress
 
 # Also after a semicolon, where a spreadsheet in much of Europe begins a new cell; and in full-width forms.
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
@@ -17,7 +17,7 @@ class _Echo:
         return line
 
 
-def csv_lines(log: Log, sheet: Sheet, zone: tzinfo, progress: Progress) -> Iterator[str]:
+def csv_lines(log: Log, table: CsvTable, zone: tzinfo, progress: OnProgress) -> Iterator[str]:
     def cell(value: object) -> object:
         if isinstance(value, datetime):
             return value.astimezone(zone).isoformat()
@@ -25,7 +25,7 @@ def csv_lines(log: Log, sheet: Sheet, zone: tzinfo, progress: Progress) -> Itera
 
     line = csv.writer(_Echo()).writerow
     with log.snapshot():
-        yield line(sheet.columns)
+        yield line(table.columns)
         for history in log.executions("Exporting", progress):
-            for row in sheet.rows(history, zone):
+            for row in table.rows(history, zone):
                 yield line(map(cell, row))

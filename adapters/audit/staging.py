@@ -21,8 +21,8 @@ from ..sql.store import SqlStore
 from .chain import ChainCheck, head_text
 from .comparing import Counts, Expected
 from .export_format import BadExport, File, Header, open_export
-from .lanes import chore_lanes
-from .log import Log, Progress
+from .lanes import maintenance_lanes
+from .log import Log, OnProgress
 from .rebuilding import folded
 from .verifying import HistoryCheck, Verification, report
 
@@ -37,7 +37,7 @@ class Staged:
     header: Header
     name: str
 
-    def __init__(self, file: File, progress: Progress, anchor: Head | None = None) -> None:
+    def __init__(self, file: File, progress: OnProgress, anchor: Head | None = None) -> None:
         self._progress, self._anchor, self.problems = progress, anchor, Problems()
         self._folder = tempfile.TemporaryDirectory(prefix="rerun-ledger-")
         self.path = Path(self._folder.name).resolve() / "export.db"
@@ -86,7 +86,7 @@ class Staged:
             _insert_all(partial(database.insert, connection, tables.events), log.rows("Importing", self._progress))
             _project(log, partial(database.apply, connection), self._progress)
             for name in flows:
-                database.apply(connection, chore_lanes([log.history(FlowState.prefix + name)], now))
+                database.apply(connection, maintenance_lanes([log.history(FlowState.prefix + name)], now))
 
     def _load(self, file: File) -> None:
         database = self.database
@@ -142,7 +142,7 @@ def _insert_all(insert: Callable[[Rows], None], rows: Iterable[Sequence[Any]]) -
     insert(batch)
 
 
-def _project(log: Log, write: Callable[[Changes], None], progress: Progress) -> None:
+def _project(log: Log, write: Callable[[Changes], None], progress: OnProgress) -> None:
     """Fills empty projections."""
     counts, expected = Counts(), Expected()
     for history in log.executions("Making the lists", progress):

@@ -12,7 +12,7 @@ from ...domain import events as e
 from ...domain.errors import DamagedLog
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState, LedgerState
-from ...projections.verification.admissions import Turn, check_turns
+from ...projections.verification.admissions import Admission, check_admissions
 from ...projections.verification.past import Past
 from ...projections.verification.problems import Problem, ProblemKind, Problems
 from ...projections.verification.replay import Replay
@@ -20,8 +20,8 @@ from ...scheduler.writing.changes import Head
 from ..sql.dialects.database import Rows
 from .chain import ChainCheck, head_text
 from .comparing import Counts, Expected, differences, misshapen, projection_tables, stored_counts, stray_labels
-from .lanes import unfindable_chores, unfindable_work
-from .log import LAST, Log, Progress
+from .lanes import unfindable_maintenance, unfindable_work
+from .log import LAST, Log, OnProgress
 
 _NO_ANCHOR = (
     "No anchor was given, so a log that was cut short or rewritten as a whole would also pass. "
@@ -46,7 +46,7 @@ class Verification:
     notes: list[str]  # What this verification could not show.
 
 
-def verify(log: Log, anchor: Head | None, progress: Progress, now: datetime | None, payloads: bool) -> Verification:
+def verify(log: Log, anchor: Head | None, progress: OnProgress, now: datetime | None, payloads: bool) -> Verification:
     """Without `now`, the projections are left out."""
     problems = Problems()
     chain = ChainCheck(log.database.ledger_id, anchor, problems)
@@ -79,17 +79,20 @@ class HistoryCheck:
         self._counts, self._seen = Counts(), 0
         self._flows: list[str] = []
 
-    def run(self, rows: int, progress: Progress) -> int:
+    def run(self, rows: int, progress: OnProgress) -> int:
         """Returns how many decisions it checked."""
         log = self._log
         if self._now is not None:
             for table in misshapen(log.connection, projection_tables(log.tables)):
                 self._stale(None, f"the table {table.name} is missing or has other columns")
                 self._now = None
-        with closing(sqlite3.connect("")) as spill:  # A nameless file, which sorts the turns by position.
-            spill.execute(f"CREATE TABLE turns ({', '.join(f'[{name}]' for name in Turn._fields)})")
-            insert, turns = f"INSERT INTO turns VALUES ({', '.join('?' * len(Turn._fields))})", list[Turn]()
-            replay = Replay(self._past, self._problems, turns.append)
+        with closing(sqlite3.connect("")) as spill:  # A nameless file, which sorts claims and holds by position.
+            spill.execute(f"CREATE TABLE admissions ({', '.join(f'[{name}]' for name in Admission._fields)})")
+            insert, admissions = (
+                f"INSERT INTO admissions VALUES ({', '.join('?' * len(Admission._fields))})",
+                list[Admission](),
+            )
+            replay = Replay(self._past, self._problems, admissions.append)
             for piece in log.slices():
                 expected = Expected()
                 for execution in self._executions(piece.streams, replay):
@@ -98,11 +101,11 @@ class HistoryCheck:
                 if self._now is not None:
                     for position, text in differences(log, piece, expected):
                         self._stale(position, text)
-                spill.executemany(insert, turns)
-                turns.clear()
+                spill.executemany(insert, admissions)
+                admissions.clear()
                 progress("Deciding again", self._seen, rows)
-            in_order = map(Turn._make, spill.execute("SELECT * FROM turns ORDER BY position"))
-            check_turns(in_order, self._past, self._problems)
+            in_order = map(Admission._make, spill.execute("SELECT * FROM admissions ORDER BY position"))
+            check_admissions(in_order, self._past, self._problems)
         if self._seen != rows:
             self._report_orphans()
         if self._now is not None:
@@ -204,7 +207,7 @@ class HistoryCheck:
             self._stale(position, text)
         for name in self._flows:
             flow = self._past.flow(name).before(LAST)
-            for text in unfindable_chores(log, flow, now) if flow else ():
+            for text in unfindable_maintenance(log, flow, now) if flow else ():
                 self._stale(None, text)
 
     def _stale(self, position: object, text: str) -> None:

@@ -28,7 +28,7 @@ _STOP_SECONDS = 5.0
 
 class Dispatcher:
     def __init__(self, core: Core, task: Any, queue: Queue, max_hints: int, is_worker: bool) -> None:
-        """`is_worker` enters this process in the roster as one that runs the code it holds."""
+        """`is_worker` lists this process among the workers as one that runs the code it holds."""
         self._core, self._task, self._queue = core, task, queue
         self._max_hints, self._is_worker = max_hints, is_worker
         self._foreign_lanes: Collection[str] = ()
@@ -62,17 +62,17 @@ class Dispatcher:
 
     def _count_work(self) -> int:
         """It also recovers lost attempts, takes in hosts' starts and fires schedules, however busy the workers."""
-        core, node = self._core, self._core.node
-        store, presence = node.writer.store, node.presence
+        core, runtime = self._core, self._core.runtime
+        store, worker_lease = runtime.writer.store, runtime.worker_lease
         if time.monotonic() >= self._sweep_at:
             self._sweep_at, self._foreign_lanes = time.monotonic() + SWEEP_SECONDS, ()
         elif store.backlog(self._foreign_lanes).seconds_until_work(to_micros(store.now())) > 0:
             return 0
-        if self._is_worker and not presence.working:
-            presence.working = True
-            node.writer.submit(presence.renew, presence.id)
-        claimant = Claimant(self._max_hints, core.codebook.has_all, self._foreign_lanes)
-        wanted, claimant = node.external_claims.count_claimable(claimant)
+        if self._is_worker and not worker_lease.working:
+            worker_lease.working = True
+            runtime.writer.submit(worker_lease.renew, worker_lease.id)
+        claimant = Claimant(self._max_hints, core.registry.has_all, self._foreign_lanes)
+        wanted, claimant = runtime.external_claims.count_claimable(claimant)
         self._foreign_lanes = claimant.skip_lanes
         return wanted
 

@@ -65,7 +65,7 @@ class Slots:
     def _claim(self, slot: "_Slot", next_claimant: Callable[[], Claimant | None]) -> bool:
         with self._claiming:
             claimant = next_claimant()
-            claimed = self.core.node.external_claims.claim(self.executor, claimant) if claimant else []
+            claimed = self.core.runtime.external_claims.claim(self.executor, claimant) if claimant else []
             slot.held = claimed[0] if claimed else None
         return bool(claimed)
 
@@ -75,7 +75,7 @@ class Slots:
         holders = [held for each in self._all if (held := each.held) and not each.is_waiting()]
         return Claimant(
             room=1,
-            has_code=self.core.codebook.has_all,
+            has_code=self.core.registry.has_all,
             skip_ids=blocked.execution_ids(),
             may_run_apart=not any(held.assignment.runs_apart for held in holders),
             skip_flows=blocked.crowded_flows(1) if is_substitute else (),
@@ -86,10 +86,10 @@ class Slots:
 class _Slot:
     def __init__(self, slots: Slots) -> None:
         core = slots.core
-        self._claims = core.node.external_claims
+        self._claims = core.runtime.external_claims
         self._slots, self._alarm = slots, threading.Event()
         self._runner = Runner(
-            core.codebook, core.hooks, core.store.ledger_id, core.clock, self._alarm.set, slots.blocked
+            core.registry, core.hooks, core.store.ledger_id, core.clock, self._alarm.set, slots.blocked
         )
         self._variables = contextvars.Context()
         self._substitute: threading.Thread | None = None

@@ -27,7 +27,7 @@ _PANEL = "Audit"
 Anchor = Annotated[str | None, typer.Option("--anchor", metavar="HEAD", help="A head that was kept earlier.")]
 
 
-class Sheet(StrEnum):
+class CsvChoice(StrEnum):
     attempts = "attempts"
     decisions = "decisions"
 
@@ -77,7 +77,7 @@ def verify(
 def export(
     file: Annotated[str, typer.Argument(metavar="[FILE]", help="Where to write. Default: standard output.")] = "-",
     payloads: Annotated[bool, typer.Option(help="Include inputs, outputs, error text, notes and config.")] = True,
-    csv: Annotated[Sheet | None, typer.Option(help="Write this table as CSV in place of the log.")] = None,
+    csv: Annotated[CsvChoice | None, typer.Option(help="Write this table as CSV in place of the log.")] = None,
 ) -> None:
     """Write the log as JSON Lines, or its attempts or decisions as CSV."""
     target: File = sys.stdout.buffer if file == "-" else file

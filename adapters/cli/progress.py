@@ -4,12 +4,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..audit.log import Progress
+from ..audit.log import OnProgress
 from .output import console
 
 
 @contextmanager
-def progress_bars(hidden: bool = False) -> Iterator[Progress | None]:
+def progress_bars(hidden: bool = False) -> Iterator[OnProgress | None]:
     """One bar for each stage, on standard error, and only where that is a terminal."""
     if hidden or not sys.stderr.isatty():
         yield None

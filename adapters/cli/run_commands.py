@@ -61,10 +61,10 @@ def worker(
     lifeline: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Register flows and run their executions until stopped."""
-    from .worker.process import Job, work
+    from .worker.process import WorkerOptions, work
     from .worker.supervisor import Supervisor
 
-    job = Job(
+    options = WorkerOptions(
         target,
         concurrency,
         threads,
@@ -73,7 +73,7 @@ def worker(
         drain,
         quiet,
     )
-    raise typer.Exit(Supervisor(job, processes).run() if processes > 1 else work(job, lifeline))
+    raise typer.Exit(Supervisor(options, processes).run() if processes > 1 else work(options, lifeline))
 
 
 def _duration(given: str, option: str) -> timedelta:

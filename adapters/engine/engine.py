@@ -22,7 +22,7 @@ from ...scheduler.worker.hooks import Hooks
 from ...scheduler.worker.lease import checked_lease
 from ...scheduler.worker.tasks import MAX_LOOP_ITEMS
 from ...scheduler.writing.changes import Holding
-from ...scheduler.writing.unit_of_work import Batch
+from ...scheduler.writing.unit_of_work import UnitOfWork
 from .jobs import Job, Token
 
 ENGINE_PREFIX = "engine:"
@@ -52,7 +52,7 @@ class Engine:
         self.step_types = frozenset(checked_name(each, "A step type") for each in _listed(step_types, "step_types"))
         self.flows = frozenset(checked_name(each, "A flow's name") for each in _listed(flows, "flows"))
         self._ledger_id, self._claims, self._hooks = ledger_id, claims, hooks
-        # Replicas with other abilities, as during a deploy, get another entry in the roster.
+        # Replicas with other abilities, as during a deploy, get another row in the workers table.
         abilities = sha256(orjson.dumps([sorted(self.step_types), sorted(self.flows)])).hexdigest()
         entry = f"{ENGINE_PREFIX}{name}:{abilities[:8]}" if self.step_types or self.flows else None
         self._executor = Executor(ENGINE_PREFIX + name, self.lease, entry, self._holdings)
@@ -110,11 +110,11 @@ class Engine:
         """A route may lead back to a step from before the place where the claim began."""
         return not (self.step_types or self.flows) or self._can_run(assignment.flow, [assignment.move.step])
 
-    def _holdings(self, batch: Batch) -> list[Holding]:
+    def _holdings(self, work: UnitOfWork) -> list[Holding]:
         steps = {STEP_TYPES: [StepSpec(name=name, uses=name) for name in self.step_types]}
-        batch.preload_flows(self.flows)
+        work.preload_flows(self.flows)
         for name in self.flows:
-            steps[name] = [step for each in batch.flow(name).versions.values() for step in each.definition.steps]
+            steps[name] = [step for each in work.flow(name).versions.values() for step in each.definition.steps]
         signatures = {flow: {signature_of(each, each.filtered) for each in specs} for flow, specs in steps.items()}
         entry = self._executor.entry or ""
         return [Holding(entry, flow, 0, orjson.dumps(list(own)).decode()) for flow, own in signatures.items()]

@@ -14,7 +14,7 @@ from ...scheduler.clock import Clock
 from ...scheduler.steps.flows import checked_policy
 from ...scheduler.worker.lease import checked_lease
 from ..audit.export_format import File
-from ..audit.log import Progress
+from ..audit.log import OnProgress
 from ..sql.opening import open_database
 from . import actions, auditing, bulk, embedding, erasing, exporting, monitoring, reading, reports, starting, working
 from . import flows as defining
@@ -157,7 +157,7 @@ class Ledger:
 
     @classmethod
     def open_export(
-        cls, file: File, *, verified: bool = True, lists: bool = True, progress: Progress | None = None
+        cls, file: File, *, verified: bool = True, lists: bool = True, progress: OnProgress | None = None
     ) -> Self:
         """A read-only ledger on a temporary copy of the export, which `close` deletes.
 
@@ -177,7 +177,7 @@ class Ledger:
         url_or_engine: str | sa.URL | sa.Engine,
         *,
         anchor: str | None = None,
-        progress: Progress | None = None,
+        progress: OnProgress | None = None,
         **options: Any,
     ) -> Self:
         """Verifies the export, copies all of it or none into a new or empty ledger, and returns that ledger, open.

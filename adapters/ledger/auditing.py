@@ -1,7 +1,7 @@
 """Checking the history, and remaking what is derived from it."""
 
 from ..audit.chain import head_text, parse_head
-from ..audit.log import Log, Progress, no_progress
+from ..audit.log import Log, OnProgress, no_progress
 from ..audit.rebuilding import Rebuild, Rebuilt
 from ..audit.verifying import Verification
 from ..audit.verifying import verify as verify_log
@@ -13,7 +13,7 @@ def head(core: Core) -> str:
     return head_text(core.store.application.recorder.durable_head())
 
 
-def verify(core: Core, anchor: str | None = None, progress: Progress | None = None) -> Verification:
+def verify(core: Core, anchor: str | None = None, progress: OnProgress | None = None) -> Verification:
     """Checks the hash chain, the payloads and the projections, and decides every decision again.
 
     It only reads, and sees one moment of the ledger however much is written meanwhile.
@@ -23,6 +23,6 @@ def verify(core: Core, anchor: str | None = None, progress: Progress | None = No
     return verify_log(Log(core.store.database), head, progress or no_progress, now, core.has_payloads)
 
 
-def rebuild(core: Core, progress: Progress | None = None) -> Rebuilt:
+def rebuild(core: Core, progress: OnProgress | None = None) -> Rebuilt:
     """Remakes the lists, counts and due work from the log. Workers may keep running."""
     return Rebuild(core.store, progress or no_progress).run()

@@ -15,10 +15,10 @@ from ...domain.names import checked_name
 from ...domain.policy.model import Policy
 from ...scheduler.clock import Clock
 from ...scheduler.maintenance.inbox import InboxFirst, absorb_inbox
-from ...scheduler.runtime import CommitListener, Node
-from ...scheduler.steps.registry import Codebook
+from ...scheduler.runtime import CommitListener, Runtime
+from ...scheduler.steps.registry import StepRegistry
 from ...scheduler.worker.hooks import Hooks
-from ...scheduler.writing.unit_of_work import Batch
+from ...scheduler.writing.unit_of_work import UnitOfWork
 from ...scheduler.writing.writer import Command
 from ..audit.staging import Staged
 from ..django_connections import django_connections
@@ -37,12 +37,12 @@ class Core:
         self.clock, self.default_policy = clock, default_policy
         self.lease, self.max_batch_bytes = lease, max_batch_bytes
         self.where = database.where
-        self.codebook, self.hooks = Codebook(), Hooks(django_connections)
+        self.registry, self.hooks = StepRegistry(), Hooks(django_connections)
         self.commit_listeners: list[CommitListener] = []
         self.subscriptions: WeakSet[Subscription] = WeakSet()  # Each is kept alive by its thread.
         self.staged: Staged | None = None  # Where this ledger is an opened export.
-        self.own_node: Node | None = None  # Made at the first write.
-        self._store, self._making_node, self._closed = SqlStore(database, clock), threading.Lock(), False
+        self.own_runtime: Runtime | None = None  # Made at the first write.
+        self._store, self._making_runtime, self._closed = SqlStore(database, clock), threading.Lock(), False
         self.inbox = Inbox(self._store)
         _open_ledgers().add(self)
 
@@ -53,13 +53,15 @@ class Core:
         return self._store
 
     @property
-    def node(self) -> Node:
+    def runtime(self) -> Runtime:
         store = self.store
         store.database.check_writable()
-        with self._making_node:
-            if self.own_node is None:
-                self.own_node = Node(store, self.clock, self.lease, self.codebook, self.hooks, self.commit_listeners)
-            return self.own_node
+        with self._making_runtime:
+            if self.own_runtime is None:
+                self.own_runtime = Runtime(
+                    store, self.clock, self.lease, self.registry, self.hooks, self.commit_listeners
+                )
+            return self.own_runtime
 
     @property
     def has_payloads(self) -> bool:
@@ -74,18 +76,18 @@ class Core:
         actor = system_user() if by is None else checked_name(by, "by")
         while True:
             try:
-                return self.node.writer.submit(command, actor)
+                return self.runtime.writer.submit(command, actor)
             except InboxFirst:
                 self.absorb_inbox()
 
     def rehearse(self, command: Command[T]) -> T:
         """A dry run: the same command in a unit of work that is never committed."""
-        batch = Batch(self.store)
+        work = UnitOfWork(self.store)
         while True:
             try:
-                return command(batch)
+                return command(work)
             except InboxFirst:
-                absorb_inbox(batch)
+                absorb_inbox(work)
 
     def absorb_inbox(self) -> None:
         """Moves the starts that hosts have committed by now into the log, where this ledger may write."""
@@ -93,25 +95,25 @@ class Core:
         if not store.database.refusal_to_write and store.in_inbox():
             oldest, newest = store.inbox_span()
             while oldest is not None and newest is not None and oldest <= newest:
-                self.node.writer.submit(absorb_inbox, system_user())
+                self.runtime.writer.submit(absorb_inbox, system_user())
                 oldest, _ = store.inbox_span()
 
     def close(self) -> None:
         """Stops its workers gracefully, delivers outstanding alerts, and lets go of the database."""
-        node = None if self._closed else self.own_node
-        if node and self.subscriptions:
-            node.loop.stop()  # The last steps may still cause alerts.
+        runtime = None if self._closed else self.own_runtime
+        if runtime and self.subscriptions:
+            runtime.loop.stop()  # The last steps may still cause alerts.
         for subscription in list(self.subscriptions):
             subscription.stop()
-        if node:
-            node.close()
+        if runtime:
+            runtime.close()
         self._closed = True
         self._store.database.close()
         if self.staged:
             self.staged.close()
 
     def after_fork(self) -> None:
-        self.own_node, self._making_node = None, threading.Lock()
+        self.own_runtime, self._making_runtime = None, threading.Lock()
         self._store.database.after_fork()
 
 

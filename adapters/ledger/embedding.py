@@ -24,7 +24,9 @@ def engine(
     lease: how long a job stays claimed without a report or a heartbeat; the ledger's if not given.
     """
     lease = core.lease if lease is None else lease
-    return Engine(name, step_types, flows, lease, core.store.ledger_id, lambda: core.node.external_claims, core.hooks)
+    return Engine(
+        name, step_types, flows, lease, core.store.ledger_id, lambda: core.runtime.external_claims, core.hooks
+    )
 
 
 def follow(core: Core, after: int | None = 0, *, events: Iterable[str] | None = None) -> Follower[Entry]:

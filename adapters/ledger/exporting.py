@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import IO, Literal
 
 from ...domain.errors import InvalidArgument
-from ...projections.reports.tabular import SHEETS
+from ...projections.reports.tabular import CSV_TABLES
 from ..audit.chain import head_text, parse_head
 from ..audit.export_format import BadExport, File
 from ..audit.export_format import export_lines as lines_of
-from ..audit.log import Log, Progress, no_progress
+from ..audit.log import Log, OnProgress, no_progress
 from ..audit.spreadsheet import csv_lines
 from ..audit.staging import Staged
 from ..audit.verifying import Verification
@@ -24,35 +24,35 @@ from .core import Core
 log = logging.getLogger("rerun_ledger")
 
 
-def export(core: Core, file: File, payloads: bool = True, progress: Progress | None = None) -> str:
+def export(core: Core, file: File, payloads: bool = True, progress: OnProgress | None = None) -> str:
     """Writes the log as JSON Lines, to a path or a binary file, and returns the head that it ends with."""
     source = _whole_log(core)
     write_lines(file, lines_of(source, payloads and core.has_payloads, progress or no_progress))
     return head_text(source.head)
 
 
-def export_lines(core: Core, payloads: bool = True, progress: Progress | None = None) -> Iterator[bytes]:
+def export_lines(core: Core, payloads: bool = True, progress: OnProgress | None = None) -> Iterator[bytes]:
     """The lines of an export. It holds a connection until it is exhausted or closed."""
     return lines_of(_whole_log(core), payloads and core.has_payloads, progress or no_progress)
 
 
 def export_csv_lines(
-    core: Core, sheet: Literal["attempts", "decisions"], *, zone: tzinfo = UTC, progress: Progress | None = None
+    core: Core, sheet: Literal["attempts", "decisions"], *, zone: tzinfo = UTC, progress: OnProgress | None = None
 ) -> Iterator[str]:
     """Every attempt, or every decision, as CSV that is safe to open in a spreadsheet. It has no payloads."""
-    if sheet not in SHEETS:
+    if sheet not in CSV_TABLES:
         raise InvalidArgument(f"CSV is of 'attempts' or of 'decisions', got {sheet!r}.")
-    return csv_lines(Log(core.store.database), SHEETS[sheet], zone, progress or no_progress)
+    return csv_lines(Log(core.store.database), CSV_TABLES[sheet], zone, progress or no_progress)
 
 
-def verify_export(file: File, anchor: str | None = None, progress: Progress | None = None) -> Verification:
+def verify_export(file: File, anchor: str | None = None, progress: OnProgress | None = None) -> Verification:
     """As `verify`, with no database. A file that is cut off, or is no export, raises `BadExport`."""
     with Staged(file, progress or no_progress, None if anchor is None else parse_head(anchor)) as staged:
         return staged.verify()
 
 
 @contextmanager
-def staged_for_reading(file: File, verified: bool, lists: bool, progress: Progress | None) -> Iterator[Staged]:
+def staged_for_reading(file: File, verified: bool, lists: bool, progress: OnProgress | None) -> Iterator[Staged]:
     """The copy is deleted if the block fails, and is otherwise its caller's to close."""
     with ExitStack() as stack:
         staged = stack.enter_context(Staged(file, progress or no_progress))
@@ -65,7 +65,7 @@ def staged_for_reading(file: File, verified: bool, lists: bool, progress: Progre
 
 
 @contextmanager
-def staged_for_import(file: File, anchor: str | None, progress: Progress | None) -> Iterator[Staged]:
+def staged_for_import(file: File, anchor: str | None, progress: OnProgress | None) -> Iterator[Staged]:
     with Staged(file, progress or no_progress, None if anchor is None else parse_head(anchor)) as staged:
         if not staged.header.payloads:
             raise BadExport(f"{staged.name} has no payloads, so its executions could not go on. Export with them.")

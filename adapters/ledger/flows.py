@@ -24,11 +24,11 @@ def register(core: Core, flow: Flow) -> None:
     for step in definition.steps:
         if step.name in flow.code:
             flow.code[step.name].check_annotations(step.background)
-    node = core.node
-    node.presence.register(flow.name, definition, flow.settings(), dict(flow.code), node.presence.id)
-    core.codebook.watch(flow)
-    _finish_review(core, flow.name, node.presence.id)
-    node.look_afresh()
+    runtime = core.runtime
+    runtime.worker_lease.register(flow.name, definition, flow.settings(), dict(flow.code), runtime.worker_lease.id)
+    core.registry.watch(flow)
+    _finish_review(core, flow.name, runtime.worker_lease.id)
+    runtime.look_afresh()
 
 
 def step_type(core: Core, name: str) -> Callable[[StepFunction], StepFunction]:
@@ -37,8 +37,8 @@ def step_type(core: Core, name: str) -> Callable[[StepFunction], StepFunction]:
     def register(function: StepFunction) -> StepFunction:
         code = StepCode(function)
         code.check_annotations()
-        core.node.presence.register_step_type(checked_name(name, "A step type's name"), code)
-        core.node.look_afresh()
+        core.runtime.worker_lease.register_step_type(checked_name(name, "A step type's name"), code)
+        core.runtime.look_afresh()
         return function
 
     return register

@@ -16,7 +16,7 @@ from ...projections.views.flow_history import FlowEntry
 from ...projections.views.flow_history import flow_history as entries_of
 from ...projections.views.records import Summary
 from ...scheduler.steps.flows import checked_policy
-from ..audit.log import LAST, Log, Progress, no_progress
+from ..audit.log import LAST, Log, OnProgress, no_progress
 from ..sql.queries.list_queries import Finder
 from .core import Core
 from .reading import AsOf, as_of, flow_info
@@ -45,7 +45,7 @@ def flow_history(core: Core, name: str, *, zone: tzinfo = UTC) -> list[FlowEntry
     raise unknown_flow(name, core.store.flow_names())
 
 
-def stats(core: Core, flow: str | None = None, progress: Progress | None = None) -> Stats:
+def stats(core: Core, flow: str | None = None, progress: OnProgress | None = None) -> Stats:
     """Failures by step and cause, what each rerun rescued, time to recovery, usage, and what needs a person."""
     if flow is not None:
         flow_info(core, flow)  # A misspelt name should not look like a flow that never failed.
@@ -60,7 +60,7 @@ def what_if(
     limit: int | None = None,
     *,
     zone: tzinfo = UTC,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> WhatIf:
     """Which of the flow's decisions would have differed under `policy`. It changes nothing.
 

@@ -74,7 +74,7 @@ def start_many(
 
 
 def _input_encoder(core: Core, flow_name: str) -> Callable[[Any, str], bytes]:
-    return core.codebook.input_encoder(checked_name(flow_name, "A flow's name"))
+    return core.registry.input_encoder(checked_name(flow_name, "A flow's name"))
 
 
 def _start(
@@ -95,7 +95,7 @@ def _start(
     while True:
         try:
             with fewer_collections(len(starts)):
-                return core.node.start(command, actor)
+                return core.runtime.start(command, actor)
         except InboxFirst:
             core.absorb_inbox()
             command.follows_inbox = True

@@ -99,29 +99,29 @@ def wait(core: Core, id: str, timeout: float | None = None) -> Execution:
                     raise NotAllowed("wait() would block the event loop. Use `await AsyncLedger(ledger).wait(id)`.")
                 stack.enter_context(task.owner.waiting(task, execution.flow))
             pause = min(pause * 2, _WAIT_POLL_SECONDS)
-            waits = core.own_node.watchers if core.own_node else 0
+            waits = core.own_runtime.watchers if core.own_runtime else 0
             moved.wait(min(max(pause, waits / _WAIT_POLLS_PER_SECOND), left))
     return execution
 
 
 def run_drain(core: Core, concurrency: int, threads: int, stop: threading.Event, loop: StepLoop | None = None) -> None:
-    core.codebook.check_unchanged()
+    core.registry.check_unchanged()
     limits = _checked_limits(concurrency, threads)
-    core.node.loop.drain(Worker(*limits, INTERRUPT_GRACE_SECONDS, drains=True, event_loop=loop, over=stop))
+    core.runtime.loop.drain(Worker(*limits, INTERRUPT_GRACE_SECONDS, drains=True, event_loop=loop, over=stop))
 
 
 def run_worker(
     core: Core, concurrency: int, threads: int, grace: float, loop: StepLoop | None = None
 ) -> AbstractContextManager[Worker]:
-    core.codebook.check_unchanged()
+    core.registry.check_unchanged()
     limits = _checked_limits(concurrency, threads)
-    return core.node.loop.working(Worker(*limits, grace, drains=False, event_loop=loop))
+    return core.runtime.loop.working(Worker(*limits, grace, drains=False, event_loop=loop))
 
 
 def _watching(core: Core, id: str, moved: threading.Event) -> AbstractContextManager[None]:
     """Another process's commits are found by polling; this one's set `moved` at once."""
-    node = core.own_node
-    return node.watching(f"{ExecutionState.prefix}{id}", moved) if node else nullcontext()
+    runtime = core.own_runtime
+    return runtime.watching(f"{ExecutionState.prefix}{id}", moved) if runtime else nullcontext()
 
 
 def _checked_limits(concurrency: int, threads: int) -> tuple[int, int]:

@@ -108,7 +108,7 @@ class Tables:
         self._index(self.lanes, "flow", "wake_at")
         self._index(self.lanes, "limit_key", where="limit_key <> ''")
         self.guards = self._table("guards", _key("key", _Number), *_required(position=_Number))
-        self.gauges = self._table(
+        self.gauges = self._table(  # Each breaker's state.
             "gauges",
             _key("flow", _Text),
             *_required(failures=_Number),

@@ -8,7 +8,7 @@ from ...domain import events as e
 from ...domain.enums import LIVE, Status
 from ...domain.errors import InvalidArgument, NotAllowed
 from ...domain.execution import requests
-from ...domain.execution.owed_decisions import settle
+from ...domain.execution.owed_decisions import record_decisions
 from ...domain.flow import requests as flow_requests
 from ...domain.flow.definition import Definition, ErrorRule, StepSpec
 from ...domain.flow.state import FlowState
@@ -152,7 +152,7 @@ class People:
         world = self._world
         for execution in [each for each in world.executions.values() if reviewed and each.flow == flow.id]:
             with world.commit(_PERSON):
-                settle(world, execution, flow)
+                record_decisions(world, execution, flow)
             world.referee.check_settled(world.referee.books[execution.id], world.now)
 
 

@@ -10,7 +10,7 @@ from ...domain.execution import attempts
 from ...domain.execution.outcomes import Failed, Filtered, Listed, Outcome, Report, RetryAfter, Succeeded, error_detail
 from ...domain.execution.state import ExecutionState
 from ...domain.execution.walk import Action, Move
-from ...domain.policy.admission import Hold, Running, find_hold, line_of, note_hold
+from ...domain.policy.admission import Hold, Running, find_hold, limit_key_of, note_hold
 from .oracle import Violation, require
 from .scenario import Error
 from .world import World
@@ -61,7 +61,7 @@ class Workers:
         """Waits for the execution's turn, and says whether it is running."""
         world = self._world
         while id not in self.moves and (pending := world.executions[id].pending) and pending.due_at < self.horizon:
-            held_until = pending.hold is Reason.BREAKER_OPEN and world.gauge(world.executions[id].flow).next_at
+            held_until = pending.hold is Reason.BREAKER_OPEN and world.breaker_state(world.executions[id].flow).next_at
             before = world.now, len(world.log)
             world.now = max(world.now, pending.due_at, held_until or world.now)
             self.look()
@@ -169,7 +169,7 @@ class Workers:
 
 
 def _running(execution: ExecutionState) -> Running:
-    line = line_of(execution.flow, execution.group, execution.origin.share)
+    line = limit_key_of(execution.flow, execution.group, execution.origin.share)
     return Running(execution.id, execution.flow, line, execution.attempts[-1].kind, _WORKER)
 
 

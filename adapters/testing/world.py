@@ -11,7 +11,7 @@ from ...domain.enums import Reason
 from ...domain.events import Decision, Event, Recorded, RerunScheduled
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState, LedgerState
-from ...domain.work import Gauge, Work
+from ...domain.work import BreakerState, Work
 from .history import History, extend
 from .oracle import Violation, require
 from .oracle.referee import Referee
@@ -34,7 +34,7 @@ class World(Work):
         self.as_written = True  # The flow and policy are still ones that the user's invariants speak of.
         self._flows: dict[str, FlowState] = {}
         self._ledger = LedgerState("")
-        self._gauges: dict[str, Gauge] = {}
+        self._breaker_states: dict[str, BreakerState] = {}
         self._draws = cycle((0.5, 1.0, 0.0, 0.125, 0.875))
         self._histories: dict[str, History] = {}
         self._recorded: list[Recorded] = []
@@ -81,8 +81,8 @@ class World(Work):
     def ledger(self) -> LedgerState:
         return self._ledger
 
-    def gauge(self, flow: str) -> Gauge:
-        return self._gauges.setdefault(flow, Gauge())
+    def breaker_state(self, flow: str) -> BreakerState:
+        return self._breaker_states.setdefault(flow, BreakerState())
 
     def draw(self) -> float:
         return next(self._draws)

@@ -10,7 +10,7 @@ from ..policy.budget import is_too_late, next_retry
 from ..policy.decisions import LOGIC
 from ..work import Work
 from .outcomes import Completed, Failed, Listed, Outcome, Report, Succeeded, error_detail, retry_after_seconds
-from .owed_decisions import settle
+from .owed_decisions import record_decisions
 from .setting_aside import set_aside, set_aside_if_unreadable
 from .state import ExecutionState, Failure
 from .walk import Action, Move, Walk
@@ -25,7 +25,7 @@ def is_ready(work: Work, execution: ExecutionState, flow: FlowState) -> bool:
     """Checks the flow once more, so that nothing slips past an edit, and says whether work is due."""
     if set_aside_if_unreadable(work, execution):
         return False
-    settle(work, execution, flow)
+    record_decisions(work, execution, flow)
     return execution.pending is not None and execution.pending.due_at <= work.now
 
 
@@ -77,7 +77,7 @@ def hand_back(work: Work, execution: ExecutionState, flow: FlowState, claim: int
     if claim and claim == execution.claim:
         step = current_move(execution, flow).step.name
         work.record(execution, e.AttemptHandedBack(attempt=len(execution.attempts), step=step))
-        settle(work, execution, flow)
+        record_decisions(work, execution, flow)
 
 
 def lose(work: Work, execution: ExecutionState, flow: FlowState) -> None:
@@ -88,7 +88,7 @@ def lose(work: Work, execution: ExecutionState, flow: FlowState) -> None:
             attempt=attempt.number, worker=attempt.worker, step=move.step.name, visit=move.visit, item=move.item
         )
         work.record(execution, lost)
-        settle(work, execution, flow)
+        record_decisions(work, execution, flow)
 
 
 def take_back(work: Work, execution: ExecutionState, flow: FlowState) -> None:
@@ -98,7 +98,7 @@ def take_back(work: Work, execution: ExecutionState, flow: FlowState) -> None:
     if execution.set_aside:
         work.record(execution, e.ExecutionTakenBack())
         lose(work, execution, flow)
-        settle(work, execution, flow)
+        record_decisions(work, execution, flow)
 
 
 def walk_of(execution: ExecutionState, flow: FlowState) -> Walk:
@@ -122,7 +122,7 @@ def _advance(work: Work, execution: ExecutionState, flow: FlowState) -> Move | N
         if execution.closing or move.action is Action.GUARD:
             ending = Ending.CANCELLED if execution.closing else Ending.LOOP_GUARD
             work.record(execution, e.AttemptStopped(attempt=attempt, ending=ending, step=name))
-            settle(work, execution, flow)
+            record_decisions(work, execution, flow)
             return None
         if move.action in _FOR_WORKERS:
             return move
@@ -144,7 +144,7 @@ def _advance(work: Work, execution: ExecutionState, flow: FlowState) -> Move | N
 
 
 def _conclude(work: Work, execution: ExecutionState, flow: FlowState) -> None:
-    settle(work, execution, flow)
+    record_decisions(work, execution, flow)
     breaker.note_failure(work, flow, execution)
 
 

@@ -12,7 +12,7 @@ from .own_ids import free_id
 from .state import ExecutionState
 
 
-def settle(work: Work, execution: ExecutionState, flow: FlowState) -> Decision | None:
+def record_decisions(work: Work, execution: ExecutionState, flow: FlowState) -> Decision | None:
     """Returns the last decision that it recorded."""
     policy = flow.policy
     handler = _handler(work, policy.on_error_flow) if policy.on_error_flow else None

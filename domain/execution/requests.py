@@ -9,7 +9,7 @@ from ..flow.state import FlowState
 from ..values.payloads import same_json
 from ..work import Work
 from .attempts import take_back
-from .owed_decisions import settle, started_event
+from .owed_decisions import record_decisions, started_event
 from .own_ids import handler_of
 from .setting_aside import set_aside_if_unreadable
 from .state import ExecutionState
@@ -68,9 +68,9 @@ def rerun(
         return execution.answers[command_id]
     flow = work.flow(execution.flow)
     take_back(work, execution, flow)
-    settle(work, execution, flow)  # An edit may not have reached this execution yet.
+    record_decisions(work, execution, flow)  # An edit may not have reached this execution yet.
     work.record(execution, e.ManualRerunRequested(command_id=command_id), note)
-    answer = settle(work, execution, flow)
+    answer = record_decisions(work, execution, flow)
     assert answer is not None
     return answer
 
@@ -87,7 +87,7 @@ def cancel(work: Work, execution: ExecutionState, note: bytes | None = None) -> 
     if execution.status is not Status.CANCELLED and not execution.closing:
         set_aside_if_unreadable(work, execution)
         work.record(execution, e.CancelRequested(), note)
-        settle(work, execution, work.flow(execution.flow))
+        record_decisions(work, execution, work.flow(execution.flow))
 
 
 def check_resolvable(execution: ExecutionState) -> None:
@@ -104,7 +104,7 @@ def resolve(work: Work, execution: ExecutionState, note: bytes | None = None) ->
     if execution.status is not Status.RESOLVED:
         set_aside_if_unreadable(work, execution)
         work.record(execution, e.ExecutionResolved(), note)
-        settle(work, execution, work.flow(execution.flow))
+        record_decisions(work, execution, work.flow(execution.flow))
 
 
 def copy_holders(work: Work, execution: ExecutionState) -> list[ExecutionState]:
@@ -126,4 +126,4 @@ def purge(work: Work, execution: ExecutionState) -> None:
         if holder.has_payloads:
             set_aside_if_unreadable(work, holder)
             work.record(holder, e.ExecutionPurged())
-            settle(work, holder, work.flow(holder.flow))
+            record_decisions(work, holder, work.flow(holder.flow))

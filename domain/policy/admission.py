@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from ..enums import AttemptKind, Reason, Status
 from ..events import RerunHeld
 from ..execution.state import ExecutionState
-from ..flow.state import FlowState
-from ..work import Work
+from ..flow.state import FlowState, LedgerState
+from ..work import BreakerState, Work
 from .decisions import LOGIC
 
 
@@ -21,24 +21,34 @@ class Hold(NamedTuple):
     counts: Literal["attempts", "reruns"] | None = None
 
 
+class Moment(Protocol):
+    """What holds depend on, besides the flow and what is running."""
+
+    now: datetime
+
+    def ledger(self) -> LedgerState: ...
+
+    def breaker_state(self, flow: str) -> BreakerState: ...
+
+
 class Running(NamedTuple):
     """An attempt under way, on any worker."""
 
     id: str
     flow: str
-    line: str
+    limit_key: str
     kind: str
     worker: str
 
 
-def line_of(flow: str, group: str | None, share: str | None) -> str:
+def limit_key_of(flow: str, group: str | None, share: str | None) -> str:
     """The name under which attempts are counted against one concurrency limit."""
     return f"{flow if group is None else chr(30) + group}\x1f{share or ''}"
 
 
-def group_and_share(line: str) -> tuple[str | None, str | None]:
+def group_and_share(limit_key: str) -> tuple[str | None, str | None]:
     """Those that `line_of` was given."""
-    scope, _, share = line.partition("\x1f")
+    scope, _, share = limit_key.partition("\x1f")
     return scope[1:] if scope.startswith(chr(30)) else None, share or None
 
 
@@ -48,7 +58,7 @@ def is_guarded(flow: FlowState) -> bool:
 
 
 def find_hold(
-    work: Work,
+    work: Moment,
     flow: FlowState,
     kind: AttemptKind | None,
     share: str | None,
@@ -79,8 +89,8 @@ def limit_hold(
         return None
     if limits.sequential and (ahead := next((each for each in running if each.flow == flow.id), None)):
         return Hold(Reason.SEQUENTIAL, behind=ahead.id, behind_status=Status.RUNNING)
-    line = line_of(flow.id, limits.group, share)
-    beside = [each for each in running if each.line == line]
+    limit_key = limit_key_of(flow.id, limits.group, share)
+    beside = [each for each in running if each.limit_key == limit_key]
     if limits.attempts is not None and len(beside) >= limits.attempts:
         return Hold(Reason.PARALLEL_LIMIT, limits.attempts, counts="attempts")
     is_rerun = resumes_rerun if kind is None else kind is not AttemptKind.INITIAL
@@ -90,8 +100,8 @@ def limit_hold(
     return None
 
 
-def _breaker_hold(work: Work, flow: FlowState, running: Sequence[Running]) -> Hold | None:
-    next_at = work.gauge(flow.id).next_at
+def _breaker_hold(work: Moment, flow: FlowState, running: Sequence[Running]) -> Hold | None:
+    next_at = work.breaker_state(flow.id).next_at
     if next_at is not None and next_at > work.now:
         return Hold(Reason.BREAKER_OPEN, until=next_at)
     if flow.breaker_open and any(each.flow == flow.id and each.kind == AttemptKind.AUTO for each in running):

@@ -17,21 +17,21 @@ def note_failure(work: Work, flow: FlowState, execution: ExecutionState) -> None
         return
     if not flow.policy.reruns_error(failure.error, failure.status):
         return
-    gauge = work.gauge(flow.id)
-    gauge.failures += 1
-    if not flow.breaker_open and gauge.failures >= breaker.failures:
-        work.record(flow, BreakerOpened(failures=gauge.failures, execution=execution.id))
-        gauge.next_at = work.now + breaker.probe_every
+    state = work.breaker_state(flow.id)
+    state.failures += 1
+    if not flow.breaker_open and state.failures >= breaker.failures:
+        work.record(flow, BreakerOpened(failures=state.failures, execution=execution.id))
+        state.next_at = work.now + breaker.probe_every
 
 
 def note_success(work: Work, flow: FlowState, execution: ExecutionState) -> None:
     if flow.policy.breaker is None:
         return
-    gauge = work.gauge(flow.id)
-    gauge.failures = 0
+    state = work.breaker_state(flow.id)
+    state.failures = 0
     if flow.breaker_open:
         work.record(flow, BreakerClosed(execution=execution.id))
-        gauge.next_at = work.now
+        state.next_at = work.now
 
 
 def note_rerun(work: Work, flow: FlowState, pending: Pending) -> None:
@@ -39,10 +39,10 @@ def note_rerun(work: Work, flow: FlowState, pending: Pending) -> None:
     breaker = flow.policy.breaker
     if breaker is None:
         return
-    gauge = work.gauge(flow.id)
+    state = work.breaker_state(flow.id)
     if flow.breaker_open:
-        gauge.next_at = work.now + breaker.probe_every
-    elif gauge.next_at and (pending.hold is Reason.BREAKER_OPEN or pending.due_at <= gauge.next_at):
+        state.next_at = work.now + breaker.probe_every
+    elif state.next_at and (pending.hold is Reason.BREAKER_OPEN or pending.due_at <= state.next_at):
         gap = _SECOND / breaker.release_per_second
         # Up to a second's worth may go together, so that a late scheduler keeps the pace.
-        gauge.next_at = max(gauge.next_at, work.now - _SECOND + gap) + gap
+        state.next_at = max(state.next_at, work.now - _SECOND + gap) + gap

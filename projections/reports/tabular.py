@@ -9,7 +9,7 @@ from ...domain.execution.state import ExecutionState
 from ...domain.wording.decisions import explain
 
 
-class Sheet(NamedTuple):
+class CsvTable(NamedTuple):
     columns: Sequence[str]
     rows: Callable[[list[e.Recorded], tzinfo], Iterator[Sequence[Any]]]
 
@@ -38,15 +38,15 @@ def _decisions(history: list[e.Recorded], zone: tzinfo) -> Iterator[Sequence[Any
             )
 
 
-SHEETS = {
-    "attempts": Sheet(
+CSV_TABLES = {
+    "attempts": CsvTable(
         (
             *("execution_id", "flow", "attempt", "kind", "flow_version", "worker"),
             *("started_at", "ended_at", "outcome", "step", "error", "error_status"),
         ),
         _attempts,
     ),
-    "decisions": Sheet(
+    "decisions": CsvTable(
         (
             *("execution_id", "flow", "position", "at", "by", "decision", "reason", "flow_version", "due_at"),
             *("step", "error", "error_status", "number", "limit", "text"),

@@ -29,7 +29,7 @@ _KINDS = {kind.value: kind for kind in AttemptKind}
 
 class Lane(NamedTuple):
     flow: str
-    track: str  # An attempt's kind; the flow version of an attempt to resume; or a chore's name.
+    track: str  # An attempt's kind; the flow version of an attempt to resume; or a kind of maintenance.
     detail: str = ""  # The step to resume at, or a mark on work that has lost two workers in a row.
     share: str = ""
 

@@ -9,7 +9,7 @@ from ...domain import events as e
 from ...domain.enums import LIVE, Ending, Reason, Status
 from ...domain.execution.state import ExecutionState
 from ...domain.names import label_text
-from ...domain.policy.admission import line_of
+from ...domain.policy.admission import limit_key_of
 from ...domain.times import to_micros
 
 UNLISTED = frozenset({e.StepSucceeded, e.StepSkipped, e.LoopStarted, e.LateReportNoted, e.InputCompleted})
@@ -53,10 +53,10 @@ Tally = tuple[str, str, str, str, int]
 def listing_row(execution: ExecutionState) -> ListingRow:
     status, labels, pending = execution.status, execution.origin.labels, execution.pending
     changed_at = to_micros(execution.changed_at)
-    next_rerun_at = rerun = reruns = reason = step = error = error_status = line = kind = worker = None
+    next_rerun_at = rerun = reruns = reason = step = error = error_status = limit_key = kind = worker = None
     if status is _RUNNING:
         attempt = execution.attempts[-1]
-        line = line_of(execution.flow, execution.group, execution.origin.share)
+        limit_key = limit_key_of(execution.flow, execution.group, execution.origin.share)
         kind, worker = attempt.kind, attempt.worker
     elif execution.set_aside:
         reason = Reason.SET_ASIDE
@@ -84,7 +84,7 @@ def listing_row(execution: ExecutionState) -> ListingRow:
         step,
         error,
         error_status,
-        line,
+        limit_key,
         kind,
         worker,
     )

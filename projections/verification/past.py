@@ -31,7 +31,7 @@ class FlowPast:
             state.apply(recorded)
             self.positions.append(recorded.position)
             self.states.append(state)
-        self.takes_turns = any(is_guarded(each) or each.policy.concurrency.group for each in self.states)
+        self.has_limits = any(is_guarded(each) or each.policy.concurrency.group for each in self.states)
 
     def before(self, position: int) -> FlowState | None:
         index = bisect_left(self.positions, position)

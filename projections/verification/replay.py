@@ -10,9 +10,9 @@ from ...domain.errors import DamagedLog
 from ...domain.execution.own_ids import is_variant
 from ...domain.execution.state import ExecutionState, Pending
 from ...domain.flow.state import FlowState
-from ...domain.policy.admission import line_of
+from ...domain.policy.admission import limit_key_of
 from ...domain.policy.decisions import LOGIC, decide
-from .admissions import CLAIMED, ENDED, Turn, check_turn
+from .admissions import CLAIMED, ENDED, Admission, check_admission
 from .past import Past
 from .problems import ProblemKind, Problems
 
@@ -23,8 +23,8 @@ class _Wrong(Exception):
 
 
 class Replay:
-    def __init__(self, past: Past, problems: Problems, defer: Callable[[Turn], None]) -> None:
-        """`defer` takes the turns that can only be judged beside other executions', by `check_turns`."""
+    def __init__(self, past: Past, problems: Problems, defer: Callable[[Admission], None]) -> None:
+        """`defer` takes the claims and holds that only `check_admissions` can judge, beside others'."""
         self._past, self._problems, self._defer = past, problems, defer
         self.decisions = 0
         self._queues: dict[str, tuple[float, str]] = {}  # By flow: until where those so far kept it busy, and which.
@@ -49,7 +49,7 @@ class Replay:
             self._problems.add(first.position, ProblemKind.HISTORY, f"{execution.id!r} was never started.")
             return None
         self._flow_past = self._past.flow(first.event.flow)
-        takes_turns, owed_at, running, rested_at = self._flow_past.takes_turns, 0, False, math.inf
+        has_limits, owed_at, running, rested_at = self._flow_past.has_limits, 0, False, math.inf
         for recorded in history:
             event = recorded.event
             if type(event) is e.ExecutionStarted and recorded is not first:
@@ -71,13 +71,13 @@ class Replay:
                 return None
             owed = execution.undecided or execution.asked or (execution.closing and execution.pending)
             owed_at = recorded.position + 1 if owed else 0
-            if takes_turns:
+            if has_limits:
                 if running and execution.status is not Status.RUNNING:
-                    self._defer(Turn(recorded.position, ENDED, execution.id, execution.flow))
+                    self._defer(Admission(recorded.position, ENDED, execution.id, execution.flow))
                 running = execution.status is Status.RUNNING
                 if execution.status not in LIVE or execution.set_aside:
                     rested_at = min(rested_at, recorded.position)
-        if takes_turns:
+        if has_limits:
             self._queues[execution.flow] = max(self._queues.get(execution.flow, (0, "")), (rested_at, execution.id))
         if owed_at:
             self._missing_decision(execution, owed_at)
@@ -133,7 +133,7 @@ class Replay:
         pending = _due_work(execution, recorded)
         if (event.kind, event.due_at) != (pending.kind, pending.due_at):
             raise _Wrong("holds other work than was due", ProblemKind.DECISION)
-        self._take_turn(execution, recorded.position, event.reason, pending, limit=event.limit)
+        self._note_admission(execution, recorded.position, event.reason, pending, limit=event.limit)
 
     def _claimed(self, execution: ExecutionState, event: e.Claim, recorded: e.Recorded) -> None:
         flow, pending = self._flow(event, recorded.position), _due_work(execution, recorded)
@@ -154,17 +154,19 @@ class Replay:
             busy_until, ahead = self._queues.get(execution.flow, (0, ""))
             if recorded.position < busy_until:
                 raise _Wrong(f"came out of order: {ahead!r} was ahead of it and unfinished", ProblemKind.DECISION)
-        line = line_of(execution.flow, group, execution.origin.share)
-        self._take_turn(execution, recorded.position, CLAIMED, pending, line=line, kind=kind)
+        limit_key = limit_key_of(execution.flow, group, execution.origin.share)
+        self._note_admission(execution, recorded.position, CLAIMED, pending, limit_key=limit_key, kind=kind)
 
-    def _take_turn(self, execution: ExecutionState, position: int, move: str, pending: Pending, **facts: Any) -> None:
+    def _note_admission(
+        self, execution: ExecutionState, position: int, move: str, pending: Pending, **facts: Any
+    ) -> None:
         resumes_rerun = bool(execution.attempts) and execution.attempts[-1].kind is not AttemptKind.INITIAL
         share = execution.origin.share
-        turn = Turn(position, move, execution.id, execution.flow, pending.kind, resumes_rerun, share, **facts)
-        if self._flow_past.takes_turns:
-            self._defer(turn)
+        admission = Admission(position, move, execution.id, execution.flow, pending.kind, resumes_rerun, share, **facts)
+        if self._flow_past.has_limits:
+            self._defer(admission)
         else:
-            check_turn(turn, (), self._past, self._problems)
+            check_admission(admission, (), self._past, self._problems)
 
     def _reported(self, execution: ExecutionState, event: e.Event, recorded: e.Recorded) -> None:
         attempt = len(execution.attempts)

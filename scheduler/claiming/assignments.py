@@ -9,7 +9,7 @@ from ...domain.execution.attempts import walk_of
 from ...domain.execution.state import ExecutionState
 from ...domain.execution.walk import Move, Walk
 from ...domain.flow.state import FlowState, FlowVersion
-from ...domain.policy.admission import Running, line_of
+from ...domain.policy.admission import Running, limit_key_of
 
 
 @dataclass
@@ -58,8 +58,8 @@ class Assignment(NamedTuple):
         )
 
     def as_running(self) -> Running:
-        line = line_of(self.flow, self.version.definition.policy.concurrency.group, self.share)
-        return Running(self.execution_id, self.flow, line, self.kind, "")
+        limit_key = limit_key_of(self.flow, self.version.definition.policy.concurrency.group, self.share)
+        return Running(self.execution_id, self.flow, limit_key, self.kind, "")
 
 
 def idempotency_key(ledger_id: str, execution_id: str, move: Move) -> str:

@@ -1,4 +1,4 @@
-"""One look at the lanes that are due: does their chores, records their holds, and claims from the rest."""
+"""One look at the lanes that are due: does their maintenance, records their holds, and claims from the rest."""
 
 import math
 from collections import defaultdict
@@ -15,13 +15,13 @@ from ...domain.flow.definition import StepSpec
 from ...domain.flow.state import FlowState
 from ...domain.policy.admission import Hold, find_hold, is_guarded
 from ...projections.tables.due import DueRow, lane_with
-from ..maintenance.lanes import CHORES, PIECE, do_chore
+from ..maintenance.lanes import MAINTENANCE, PIECE, maintain
 from ..steps.registry import steps_ahead
 from ..worker.blocked_steps import Hung
 from ..worker.lease import someone_holds
 from ..writing.changes import LIMITS, LaneRow
 from ..writing.guards import resumptions_guard
-from ..writing.unit_of_work import Batch
+from ..writing.unit_of_work import UnitOfWork
 from .assignments import Assignment
 from .holds import DueLane, Holds, is_in_lane, load_due
 
@@ -63,101 +63,101 @@ class Claims:
     more: bool = False  # Another look now would find more to do.
 
 
-def claim_due(batch: Batch, claimant: Claimant, read_lanes: bool = True) -> Claims:
+def claim_due(work: UnitOfWork, claimant: Claimant, read_lanes: bool = True) -> Claims:
     """Without `read_lanes`, the caller has just seen that no other work is waiting."""
-    batch.keep_unclaimed()
-    rows = batch.store.due_lanes(batch.micros, LANES_PER_LOOK, claimant.skip_lanes) if read_lanes else []
+    work.keep_unclaimed()
+    rows = work.store.due_lanes(work.micros, LANES_PER_LOOK, claimant.skip_lanes) if read_lanes else []
     # A first rerun keeps the place that its attempt had. Anything else must not pass work that is waiting.
-    newly_due = [each for each in batch.projector.newly_due(batch.now) if not rows or len(each.attempts) == 1]
-    claims = _claim_at_once(batch, claimant, newly_due[: max(claimant.room, 0)])
+    newly_due = [each for each in work.projector.newly_due(work.now) if not rows or len(each.attempts) == 1]
+    claims = _claim_at_once(work, claimant, newly_due[: max(claimant.room, 0)])
     if rows:
-        _Look(batch, claimant, claims).over(rows)
+        _Look(work, claimant, claims).over(rows)
     elif read_lanes:
-        batch.evict_unclaimed()  # Other workers have taken them.
-    return _confirmed(batch, claims)
+        work.evict_unclaimed()  # Other workers have taken them.
+    return _confirmed(work, claims)
 
 
-def claim_each(batch: Batch, claimant: Claimant, ids: list[str]) -> Claims:
+def claim_each(work: UnitOfWork, claimant: Claimant, ids: list[str]) -> Claims:
     """Those that are in the cache and that no limit applies to, with no look at the lanes."""
-    due = [each for each in map(batch.execution, ids) if each.pending and each.pending.kind and not each.unreadable]
-    claims = _claim_at_once(batch, claimant, due)
+    due = [each for each in map(work.execution, ids) if each.pending and each.pending.kind and not each.unreadable]
+    claims = _claim_at_once(work, claimant, due)
     claims.more = True
-    return _confirmed(batch, claims)
+    return _confirmed(work, claims)
 
 
-def _confirmed(batch: Batch, claims: Claims) -> Claims:
+def _confirmed(work: UnitOfWork, claims: Claims) -> Claims:
     def confirm() -> None:
-        claims.more |= batch.made_work_due or bool(batch.withdrawn)
-        if batch.withdrawn:
-            withdrawn = set(map(ExecutionState.id_in, batch.withdrawn))
+        claims.more |= work.made_work_due or bool(work.withdrawn)
+        if work.withdrawn:
+            withdrawn = set(map(ExecutionState.id_in, work.withdrawn))
             claims.assignments = [each for each in claims.assignments if each.execution_id not in withdrawn]
 
-    batch.after_commit(confirm)
+    work.after_commit(confirm)
     return claims
 
 
-def _claim_at_once(batch: Batch, claimant: Claimant, executions: list[ExecutionState]) -> Claims:
+def _claim_at_once(work: UnitOfWork, claimant: Claimant, executions: list[ExecutionState]) -> Claims:
     """Spares the trip through the due table, where no limit has a say."""
     claims = Claims()
     shares: dict[tuple[FlowState, object], float | None] = {}  # None where it cannot be claimed here and now.
     for execution in executions:
-        flow, kind = batch.flow(execution.flow), execution.pending.kind if execution.pending else None
+        flow, kind = work.flow(execution.flow), execution.pending.kind if execution.pending else None
         if (flow, kind) not in shares:
             steps = steps_ahead(flow.current.definition, None)
-            held = is_guarded(flow) or find_hold(batch, flow, kind, None, ()) or flow.id in claimant.hung.flows
+            held = is_guarded(flow) or find_hold(work, flow, kind, None, ()) or flow.id in claimant.hung.flows
             is_free = not held and flow.id not in claimant.skip_flows and claimant.has_code(flow.id, steps)
             shares[flow, kind] = claimant.thread_share(flow.id, steps) if is_free else None
         share = shares[flow, kind]
         if share is None or (share and claims.threads_taken >= claimant.free_threads):
             continue
         ordinary = not execution.losses_in_a_row and execution.id not in claimant.skip_ids
-        if ordinary and (assignment := _assign(batch, claimant, execution, flow)):
+        if ordinary and (assignment := _assign(work, claimant, execution, flow)):
             claims.assignments.append(assignment)
             claims.threads_taken += share
     return claims
 
 
-def _assign(batch: Batch, claimant: Claimant, execution: ExecutionState, flow: FlowState) -> Assignment | None:
+def _assign(work: UnitOfWork, claimant: Claimant, execution: ExecutionState, flow: FlowState) -> Assignment | None:
     """None if it was called off after all, or has no step to run yet."""
     if claimant.new_actor:
-        batch.by = claimant.new_actor()
-    batch.used.append(execution.stream)
-    if attempts.is_ready(batch, execution, flow):
+        work.by = claimant.new_actor()
+    work.used.append(execution.stream)
+    if attempts.is_ready(work, execution, flow):
         if execution.mid_attempt and (flow.deleted or execution.attempts[-1].flow_version < flow.current.number):
-            batch.tables.guards_moved = list({*batch.tables.guards_moved, resumptions_guard(flow.id)})
-        return Assignment.of(execution, flow, attempts.claim(batch, execution, flow))
+            work.tables.guards_moved = list({*work.tables.guards_moved, resumptions_guard(flow.id)})
+        return Assignment.of(execution, flow, attempts.claim(work, execution, flow))
     return None
 
 
 class _Look:
-    def __init__(self, batch: Batch, claimant: Claimant, so_far: Claims) -> None:
-        self._batch, self._claimant = batch, claimant
+    def __init__(self, work: UnitOfWork, claimant: Claimant, so_far: Claims) -> None:
+        self._work, self._claimant = work, claimant
         self._claims, self._room = so_far, claimant.room - len(so_far.assignments)
         self._may_run_apart = claimant.may_run_apart
-        self._holds = Holds(batch, claimant.hung)
+        self._holds = Holds(work, claimant.hung)
 
     def over(self, rows: list[LaneRow]) -> None:
-        batch, claims, start, room, open_lanes = self._batch, self._claims, len(self._batch.records), self._room, []
-        batch.preload_flows(row.flow for row in rows)
+        work, claims, start, room, open_lanes = self._work, self._claims, len(self._work.records), self._room, []
+        work.preload_flows(row.flow for row in rows)
         for row in self._flow_by_flow(rows):
-            if len(batch.records) - start >= PIECE:
+            if len(work.records) - start >= PIECE:
                 break
-            if lane_with(row.key).track in CHORES:
-                claims.more |= do_chore(batch, row)
+            if lane_with(row.key).track in MAINTENANCE:
+                claims.more |= maintain(work, row)
             elif open_lane := self._judge(row):
                 open_lanes.append(open_lane)
         with_room = [each for each in open_lanes if self._has_room(each)]
         claims.no_room = len(with_room) < len(open_lanes)
         self._serve(with_room)
-        upkeep = len(batch.records) - start > room - self._room
-        moved = batch.tables.lanes_held or batch.tables.lanes_requeued or claims.foreign_lanes or not open_lanes
+        upkeep = len(work.records) - start > room - self._room
+        moved = work.tables.lanes_held or work.tables.lanes_requeued or claims.foreign_lanes or not open_lanes
         claims.more |= upkeep or (bool(moved) and len(rows) >= LANES_PER_LOOK)
 
     def _flow_by_flow(self, rows: list[LaneRow]) -> Iterator[LaneRow]:
         """So that flows take turns before their tenants do, however little room there is."""
         by_flow: dict[FlowState, list[LaneRow]] = defaultdict(list)
         for row in rows:
-            if flow := self._batch.readable_flow(row.flow):
+            if flow := self._work.readable_flow(row.flow):
                 by_flow[flow].append(row)
             else:  # A newer worker may be able to read it.
                 self._claims.foreign_lanes.append(row.key)
@@ -167,7 +167,7 @@ class _Look:
         return self._room > 0 and (not due.thread_share or self._claims.threads_taken < self._claimant.free_threads)
 
     def _judge(self, row: LaneRow) -> DueLane | None:
-        lane, flow = lane_with(row.key), self._batch.flow(row.flow)
+        lane, flow = lane_with(row.key), self._work.flow(row.flow)
         due = DueLane(row, lane, flow)
         if hold := self._holds.on(due) or self._holds.out_of_turn(due):
             self._hold(due, hold)
@@ -182,7 +182,7 @@ class _Look:
         if self._claimant.has_code(flow.id, steps):
             due.thread_share = self._claimant.thread_share(flow.id, steps)
             return due
-        if someone_holds(self._batch, flow.id, steps) or not self._hold(due, Hold(Reason.CODE_MISSING)):
+        if someone_holds(self._work, flow.id, steps) or not self._hold(due, Hold(Reason.CODE_MISSING)):
             self._claims.foreign_lanes.append(row.key)
         return None
 
@@ -199,7 +199,7 @@ class _Look:
         self._claims.deferred = True
 
     def _serve(self, open_lanes: list[DueLane]) -> None:
-        batch, queues = self._batch, self._queues(open_lanes)
+        work, queues = self._work, self._queues(open_lanes)
         asked = self._reserve(queues)
         chosen: dict[DueRow, DueLane] = {}
         ahead: list[DueRow] = []
@@ -213,12 +213,12 @@ class _Look:
             elif self._has_room(open_lane):
                 chosen[row] = open_lane
                 self._claims.threads_taken += open_lane.thread_share
-        loaded = load_due(batch, [*chosen, *ahead])
+        loaded = load_due(work, [*chosen, *ahead])
         self._claims.reserved = [row.id for row in loaded if row not in chosen]
         loaded = [row for row in loaded if row in chosen]
         served = {row.id for row in loaded if self._offer(chosen[row], row)}
         for flow in dict.fromkeys(each.flow for each in asked):
-            batch.after_commit(partial(setattr, flow, "last_turn", next(_turns)))
+            work.after_commit(partial(setattr, flow, "last_turn", next(_turns)))
         for open_lane in asked:
             self._requeue(open_lane, served.union(self._claims.reserved))
         self._claims.more |= self._room > 0 and (len(asked) < len(open_lanes) or len(loaded) < len(chosen))
@@ -227,7 +227,7 @@ class _Look:
         """Each flow's queues, as many as there is room for. Lanes that share a limit make one queue."""
         queues: dict[str, list[DueLane]] = defaultdict(list)
         for each in open_lanes:
-            queues[each.line if each.flow.policy.concurrency.limited else each.row.key].append(each)
+            queues[each.limit_key if each.flow.policy.concurrency.limited else each.row.key].append(each)
         by_flow: dict[str, list[list[DueLane]]] = defaultdict(list)
         for queue in queues.values():
             by_flow[queue[0].flow.id].append(queue)
@@ -247,7 +247,7 @@ class _Look:
                     each.asked_for = min(share, self._most_from(each)) + len(self._claimant.skip_ids)
                     each.asked_for += self._claimant.look_ahead if each.is_plain else 0
         if counts := {key: each.asked_for for key, each in asked.items() if each.asked_for}:
-            store, now = self._batch.store, self._batch.micros
+            store, now = self._work.store, self._work.micros
             is_alone = self._claimant.is_alone
             for row in store.due_rows(counts, now) if is_alone else store.reserve(counts, now):
                 asked[row.lane].candidates.append(row)
@@ -271,13 +271,13 @@ class _Look:
 
     def _offer(self, open_lane: DueLane, row: DueRow) -> bool:
         """Says whether the row was dealt with."""
-        batch, flow, runs_apart = self._batch, open_lane.flow, open_lane.lane.runs_apart
+        work, flow, runs_apart = self._work, open_lane.flow, open_lane.lane.runs_apart
         if runs_apart and not self._may_run_apart:
             return False
         if open_lane.guarded and self._holds.on(open_lane):
             return False
-        execution = batch.execution(row.id)
-        if is_in_lane(execution, row.lane) and (assignment := _assign(batch, self._claimant, execution, flow)):
+        execution = work.execution(row.id)
+        if is_in_lane(execution, row.lane) and (assignment := _assign(work, self._claimant, execution, flow)):
             self._claims.assignments.append(assignment)
             self._room -= 1
             self._may_run_apart &= not runs_apart
@@ -289,7 +289,7 @@ class _Look:
 
     def _requeue(self, open_lane: DueLane, served: set[str]) -> None:
         """A lane that was served, or had nothing to give, goes to the back; one that found no room keeps its place."""
-        tables, candidates = self._batch.tables, open_lane.candidates
+        tables, candidates = self._work.tables, open_lane.candidates
         left = [each.position for each in candidates if each.id not in served]
         if not self._claimant.is_alone:
             tables.released += left
@@ -297,10 +297,10 @@ class _Look:
         # This look's own claims may have taken the last place. Where others keep freeing places, a hold would
         # conflict again, and take the claims with it.
         hold = open_lane.guarded and may_have_more and self._holds.on(open_lane)
-        if hold and LIMITS not in self._batch.conflicts:
+        if hold and LIMITS not in self._work.conflicts:
             self._hold(open_lane, hold)
         elif len(left) < len(candidates) or not candidates:
-            tables.lanes_requeued.append((open_lane.row.key, self._batch.micros))
+            tables.lanes_requeued.append((open_lane.row.key, self._work.micros))
             self._claims.more |= may_have_more and (bool(hold) or self._has_room(open_lane))
 
 

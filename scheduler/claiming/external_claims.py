@@ -1,6 +1,6 @@
 """Where an executor other than the ledger's own worker claims attempts and reports on them.
 
-Each claim has a lease of its own in the roster. So a claim that nobody received, or that its executor
+Each claim has a lease of its own in the workers table. So a claim that nobody received, or that its executor
 forgot, runs out however busy and healthy the rest of that executor is.
 """
 
@@ -21,9 +21,9 @@ from ...domain.times import EPOCH, ZERO, to_micros
 from ..failures.classify import timeout_failure
 from ..maintenance.inbox import absorb_inbox
 from ..maintenance.sweeper import Sweeper
-from ..worker.lease import Presence
+from ..worker.lease import WorkerLease
 from ..writing.changes import Holding, WorkerRow
-from ..writing.unit_of_work import Batch
+from ..writing.unit_of_work import UnitOfWork
 from ..writing.writer import Writer
 from .assignments import Assignment
 from .claims import LANES_PER_LOOK, Claimant, Claims, claim_due, claim_each
@@ -59,12 +59,12 @@ class Held(NamedTuple):
 
 
 class Executor(NamedTuple):
-    """Whose claims they are. Its `entry` in the roster tells workers what it runs, so they do not hold that work."""
+    """Whose claims they are. Its `entry` in the workers table says what it runs, so workers do not hold that."""
 
     name: str
     lease: timedelta
     entry: str | None = None
-    holdings: Callable[[Batch], list[Holding]] = lambda batch: []
+    holdings: Callable[[UnitOfWork], list[Holding]] = lambda work: []
 
     def new_actor(self) -> str:
         return f"{self.name}/{secrets.token_hex(6)}"
@@ -73,8 +73,8 @@ class Executor(NamedTuple):
 class ExternalClaims:
     """One process's. It also does what a worker's tick does besides claiming, since there may be no worker."""
 
-    def __init__(self, writer: Writer, presence: Presence) -> None:
-        self._writer, self._presence, self._sweeper = writer, presence, Sweeper(presence)
+    def __init__(self, writer: Writer, worker_lease: WorkerLease) -> None:
+        self._writer, self._worker_lease, self._sweeper = writer, worker_lease, Sweeper(worker_lease)
         self._swept_at = 0.0, 0.0
         self._look_aheads: dict[str, LookAhead] = defaultdict(LookAhead)
         self._announced_at: dict[str, tuple[float, float]] = {}
@@ -101,7 +101,7 @@ class ExternalClaims:
     def count_claimable(self, claimant: Claimant) -> tuple[int, Claimant]:
         """How many attempts it could claim, up to its room. It claims none, but does maintenance and records holds."""
         store, most, onlooker = self._writer.store, claimant.room, replace(claimant, room=0)
-        executor = Executor(self._presence.id, self._presence.lease)
+        executor = Executor(self._worker_lease.id, self._worker_lease.lease)
         for _ in range(_SPARE_LOOKS):
             claims, _ = self._writer.submit(partial(self._claim, executor, onlooker, store.in_inbox()), executor.name)
             onlooker = _after(onlooker, claims)
@@ -125,68 +125,70 @@ class ExternalClaims:
         Once the claim is over it returns None or, with `then_claim`, a new claim made in the same commit.
         """
 
-        def command(batch: Batch) -> Held | None:
-            held = _report(ticket, outcome, can_run, batch)
+        def command(work: UnitOfWork) -> Held | None:
+            held = _report(ticket, outcome, can_run, work)
             if held or not then_claim:
                 return held
-            return next(iter(self._claim(*then_claim, False, batch)[1]), None)
+            return next(iter(self._claim(*then_claim, False, work)[1]), None)
 
         return self._writer.submit(command, ticket.worker)
 
     def renew(self, executor: Executor, deadlines: Sequence[tuple[Ticket, datetime | None]]) -> list[bool]:
         """Says of each claim whether it still stands. One that is past its move's deadline has timed out."""
 
-        def command(batch: Batch) -> list[bool]:
-            self._announce(batch, executor)
-            batch.preload(ticket.execution_id for ticket, _ in deadlines)
-            return [not _times_out(batch, ticket, deadline) and _renew(batch, ticket) for ticket, deadline in deadlines]
+        def command(work: UnitOfWork) -> list[bool]:
+            self._announce(work, executor)
+            work.preload(ticket.execution_id for ticket, _ in deadlines)
+            return [not _times_out(work, ticket, deadline) and _renew(work, ticket) for ticket, deadline in deadlines]
 
         return self._writer.submit(command, executor.name)
 
-    def _claim(self, executor: Executor, claimant: Claimant, absorbs: bool, batch: Batch) -> tuple[Claims, list[Held]]:
-        batch.by = executor.name
-        self._announce(batch, executor)
-        if _has_passed(_SWEEP_SECONDS, self._swept_at, batch):
-            self._presence.enter()  # Its heartbeat tells the sweeper a lost engine from an outage of the database.
-            self._sweeper.sweep(batch, held_here=None)
-            batch.after_commit(partial(setattr, self, "_swept_at", _times(batch)))
-            absorbs = absorbs or batch.store.in_inbox()
+    def _claim(
+        self, executor: Executor, claimant: Claimant, absorbs: bool, work: UnitOfWork
+    ) -> tuple[Claims, list[Held]]:
+        work.by = executor.name
+        self._announce(work, executor)
+        if _has_passed(_SWEEP_SECONDS, self._swept_at, work):
+            self._worker_lease.enter()  # Its heartbeat tells the sweeper a lost engine from an outage of the database.
+            self._sweeper.sweep(work, held_here=None)
+            work.after_commit(partial(setattr, self, "_swept_at", _times(work)))
+            absorbs = absorbs or work.store.in_inbox()
         if absorbs:
-            absorb_inbox(batch)
-        claims = self._look(executor, claimant, batch)
+            absorb_inbox(work)
+        claims = self._look(executor, claimant, work)
         held = []
         for assignment in claims.assignments:
-            worker = batch.execution(assignment.execution_id).attempts[-1].worker
-            _keep_lease(batch, worker, executor.lease)
-            held.append(Held.of(assignment, worker, executor.lease, batch.now))
+            worker = work.execution(assignment.execution_id).attempts[-1].worker
+            _keep_lease(work, worker, executor.lease)
+            held.append(Held.of(assignment, worker, executor.lease, work.now))
         return claims, held
 
-    def _look(self, executor: Executor, claimant: Claimant, batch: Batch) -> Claims:
+    def _look(self, executor: Executor, claimant: Claimant, work: UnitOfWork) -> Claims:
         """Reads the lanes only if neither a report in this commit nor an earlier look has left it something."""
         if not claimant.room:
-            return claim_due(batch, claimant)
+            return claim_due(work, claimant)
         ahead = self._look_aheads[executor.entry or executor.name]
         claimant = replace(claimant, look_ahead=ahead.size(), new_actor=executor.new_actor)
-        first_reruns = [each.id for each in batch.projector.newly_due(batch.now) if len(each.attempts) == 1]
+        first_reruns = [each.id for each in work.projector.newly_due(work.now) if len(each.attempts) == 1]
         ids = first_reruns[: claimant.room] or ahead.next_ids(claimant.room)
-        claims = claim_each(batch, claimant, ids) if ids else claim_due(batch, claimant)
-        batch.after_commit(lambda: ahead.note(ids, claims.reserved, found_work=bool(ids or claims.assignments)))
+        claims = claim_each(work, claimant, ids) if ids else claim_due(work, claimant)
+        work.after_commit(lambda: ahead.note(ids, claims.reserved, found_work=bool(ids or claims.assignments)))
         return claims
 
-    def _announce(self, batch: Batch, executor: Executor) -> None:
+    def _announce(self, work: UnitOfWork, executor: Executor) -> None:
         entry, interval = executor.entry, min(executor.lease.total_seconds() / 10, _SWEEP_SECONDS)
-        if entry and _has_passed(interval, self._announced_at.get(entry, (0, 0)), batch):
-            _keep_lease(batch, entry, executor.lease, "engine", executor.holdings(batch))
-            batch.after_commit(partial(self._announced_at.__setitem__, entry, _times(batch)))
+        if entry and _has_passed(interval, self._announced_at.get(entry, (0, 0)), work):
+            _keep_lease(work, entry, executor.lease, "engine", executor.holdings(work))
+            work.after_commit(partial(self._announced_at.__setitem__, entry, _times(work)))
 
 
-def _times(batch: Batch) -> tuple[float, float]:
-    return time.monotonic(), batch.now.timestamp()
+def _times(work: UnitOfWork) -> tuple[float, float]:
+    return time.monotonic(), work.now.timestamp()
 
 
-def _has_passed(seconds: float, since: tuple[float, float], batch: Batch) -> bool:
+def _has_passed(seconds: float, since: tuple[float, float], work: UnitOfWork) -> bool:
     """By real time, or by the ledger's clock."""
-    return any(abs(now - then) >= seconds for now, then in zip(_times(batch), since, strict=True))
+    return any(abs(now - then) >= seconds for now, then in zip(_times(work), since, strict=True))
 
 
 def _after(claimant: Claimant, claims: Claims) -> Claimant:
@@ -200,24 +202,24 @@ def _after(claimant: Claimant, claims: Claims) -> Claimant:
 
 
 def _report(
-    ticket: Ticket, outcome: Outcome | None, can_run: Callable[[Assignment], bool] | None, batch: Batch
+    ticket: Ticket, outcome: Outcome | None, can_run: Callable[[Assignment], bool] | None, work: UnitOfWork
 ) -> Held | None:
-    batch.by = ticket.worker
+    work.by = ticket.worker
     report = ReportOutcome(ticket.execution_id, ticket.claim, ticket.step, ticket.visit, ticket.item, outcome)
-    assignment = report(batch)
+    assignment = report(work)
     if assignment and can_run and not can_run(assignment):
-        assignment = replace(report, outcome=None)(batch)
-    return Held.of(assignment, ticket.worker, ticket.lease, batch.now) if _renew(batch, ticket) and assignment else None
+        assignment = replace(report, outcome=None)(work)
+    return Held.of(assignment, ticket.worker, ticket.lease, work.now) if _renew(work, ticket) and assignment else None
 
 
-def _times_out(batch: Batch, ticket: Ticket, deadline: datetime | None) -> bool:
-    execution = batch.execution(ticket.execution_id)
-    if deadline is None or batch.now < deadline or not _stands(execution, ticket):
+def _times_out(work: UnitOfWork, ticket: Ticket, deadline: datetime | None) -> bool:
+    execution = work.execution(ticket.execution_id)
+    if deadline is None or work.now < deadline or not _stands(execution, ticket):
         return False
-    move = attempts.current_move(execution, batch.flow(execution.flow))
+    move = attempts.current_move(execution, work.flow(execution.flow))
     if (move.step.name, move.visit, move.item) != (ticket.step, ticket.visit, ticket.item) or not move.step.timeout:
         return False
-    _report(ticket, timeout_failure(move.step.timeout), lambda _: False, batch)
+    _report(ticket, timeout_failure(move.step.timeout), lambda _: False, work)
     return True
 
 
@@ -226,17 +228,19 @@ def _stands(execution: ExecutionState, ticket: Ticket) -> bool:
     return execution.claim == ticket.claim and execution.attempts[-1].worker == ticket.worker
 
 
-def _renew(batch: Batch, ticket: Ticket) -> bool:
+def _renew(work: UnitOfWork, ticket: Ticket) -> bool:
     """Says whether the claim still stands."""
-    execution = batch.execution(ticket.execution_id)
+    execution = work.execution(ticket.execution_id)
     if not (stands := _stands(execution, ticket)):
-        batch.end_lease(ticket.worker)
-    elif not ZERO < batch.now - execution.changed_at < ticket.lease / 100:  # Its claim has only just taken the lease.
-        _keep_lease(batch, ticket.worker, ticket.lease)
+        work.end_lease(ticket.worker)
+    elif not ZERO < work.now - execution.changed_at < ticket.lease / 100:  # Its claim has only just taken the lease.
+        _keep_lease(work, ticket.worker, ticket.lease)
     return stands
 
 
-def _keep_lease(batch: Batch, worker: str, lease: timedelta, place: str = "", holdings: Sequence[Holding] = ()) -> None:
-    """A claim's own lease has no place. Heartbeats are not counted here: any new number is a sign of life."""
-    row = WorkerRow(worker, place, True, to_micros(batch.now + lease), to_micros(EPOCH + lease), secrets.randbits(52))
-    batch.renew_lease(row, holdings)
+def _keep_lease(
+    work: UnitOfWork, worker: str, lease: timedelta, place: str = "", holdings: Sequence[Holding] = ()
+) -> None:
+    """`place` is empty for the lease of one claim. Any new number of heartbeats is a sign of life."""
+    row = WorkerRow(worker, place, True, to_micros(work.now + lease), to_micros(EPOCH + lease), secrets.randbits(52))
+    work.renew_lease(row, holdings)

@@ -9,7 +9,7 @@ from ...domain.execution import attempts
 from ...domain.execution.setting_aside import set_aside_if_unreadable
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState
-from ...domain.policy.admission import Hold, Running, find_hold, is_guarded, limit_hold, line_of, note_hold
+from ...domain.policy.admission import Hold, Running, find_hold, is_guarded, limit_hold, limit_key_of, note_hold
 from ...domain.policy.sequence import first_in_line, oldest_of, stands_in_line
 from ...domain.times import to_micros
 from ...projections.tables.due import DueRow, Lane, due_row, is_overlong, lane_of
@@ -17,7 +17,7 @@ from ..maintenance.lanes import PIECE
 from ..worker.blocked_steps import Hung
 from ..writing.changes import NEVER, HeldLane, LaneRow
 from ..writing.guards import claims_guard, endings_guard
-from ..writing.unit_of_work import Batch
+from ..writing.unit_of_work import UnitOfWork
 
 
 @dataclass
@@ -34,8 +34,8 @@ class DueLane:
         self.guarded = is_guarded(self.flow)
 
     @property
-    def line(self) -> str:
-        return line_of(self.flow.id, self.flow.policy.concurrency.group, self.lane.share)
+    def limit_key(self) -> str:
+        return limit_key_of(self.flow.id, self.flow.policy.concurrency.group, self.lane.share)
 
     @property
     def is_plain(self) -> bool:
@@ -44,7 +44,7 @@ class DueLane:
 
     @property
     def whole_flow(self) -> str:
-        return line_of(self.flow.id, None, None)
+        return limit_key_of(self.flow.id, None, None)
 
     @property
     def is_rerun(self) -> bool:
@@ -62,16 +62,16 @@ class DueLane:
 class Holds:
     """For the length of one look."""
 
-    def __init__(self, batch: Batch, hung: Hung) -> None:
-        self._batch, self._hung = batch, hung
+    def __init__(self, work: UnitOfWork, hung: Hung) -> None:
+        self._work, self._hung = work, hung
         self._running: list[Running] | None = None  # Read only once a lane has a limit.
 
     def on(self, due: DueLane) -> Hold | None:
         """What holds the lane, a sequential flow's order apart."""
         if due.guarded and self._running is None:
-            self._running = running_now(self._batch)
+            self._running = running_now(self._work)
         lane = due.lane
-        hold = find_hold(self._batch, due.flow, lane.kind, lane.share, self._running or (), lane.resumes_rerun)
+        hold = find_hold(self._work, due.flow, lane.kind, lane.share, self._running or (), lane.resumes_rerun)
         return hold or (Hold(Reason.STEPS_HUNG) if self._hung.attempts and self._is_held_by_hung_steps(due) else None)
 
     def _is_held_by_hung_steps(self, due: DueLane) -> bool:
@@ -88,10 +88,10 @@ class Holds:
 
     def out_of_turn(self, due: DueLane) -> Hold | None:
         """Where the first in a sequential flow's line is in this lane, it becomes the lane's only candidate."""
-        batch = self._batch
-        if ahead := first_in_line(due.flow, due.lane.kind, partial(_oldest, batch, due.flow.id)):
+        work = self._work
+        if ahead := first_in_line(due.flow, due.lane.kind, partial(_oldest, work, due.flow.id)):
             row = due_row(ahead)
-            if row is None or row.lane != due.row.key or row.due_at > batch.micros:
+            if row is None or row.lane != due.row.key or row.due_at > work.micros:
                 return Hold(Reason.SEQUENTIAL, behind=ahead.id, behind_status=ahead.status)
             due.candidates = [row]
         return None
@@ -100,67 +100,67 @@ class Holds:
         """It was claimed in this look, and takes a place from now on."""
         limits = due.flow.policy.concurrency
         if limits.sequential:
-            self._batch.check_guards(claims_guard(due.whole_flow), endings_guard(due.whole_flow))
+            self._work.check_guards(claims_guard(due.whole_flow), endings_guard(due.whole_flow))
         if limits.attempts is not None or (limits.reruns is not None and due.is_rerun):
-            self._batch.check_guards(claims_guard(due.line))
+            self._work.check_guards(claims_guard(due.limit_key))
         # An earlier look of the same commit may have claimed it, and then it is counted already.
         if self._running is not None and execution.claim and all(each.id != execution.id for each in self._running):
             self._running.append(running_as(execution))
 
     def record(self, due: DueLane, hold: Hold) -> bool:
         """Notes the hold on a piece of the lane's due rows, and lets the lane sleep. Says whether rows are left."""
-        batch, flow, key = self._batch, due.flow, due.row.key
+        work, flow, key = self._work, due.flow, due.row.key
         if hold.reason is Reason.STEPS_HUNG and not self._hung.is_lasting:
             return False
-        unmarked = batch.store.not_held_by(key, hold.reason, PIECE)
-        overdue = [each for each in unmarked if each.due_at <= batch.micros]
-        recorded, rows = len(batch.records), load_due(batch, overdue)
+        unmarked = work.store.not_held_by(key, hold.reason, PIECE)
+        overdue = [each for each in unmarked if each.due_at <= work.micros]
+        recorded, rows = len(work.records), load_due(work, overdue)
         for row in rows:
-            execution = batch.execution(row.id)
-            if is_in_lane(execution, key) and attempts.is_ready(batch, execution, flow):
-                note_hold(batch, execution, flow, hold)
-        limit_key = due.line if hold.reason is Reason.PARALLEL_LIMIT else due.whole_flow
+            execution = work.execution(row.id)
+            if is_in_lane(execution, key) and attempts.is_ready(work, execution, flow):
+                note_hold(work, execution, flow, hold)
+        limit_key = due.limit_key if hold.reason is Reason.PARALLEL_LIMIT else due.whole_flow
         by_others = hold.reason in (Reason.PARALLEL_LIMIT, Reason.SEQUENTIAL, Reason.BREAKER_OPEN)
-        if by_others and len(batch.records) > recorded:
-            batch.check_guards(endings_guard(limit_key))
+        if by_others and len(work.records) > recorded:
+            work.check_guards(endings_guard(limit_key))
         until = to_micros(hold.until) if hold.until else NEVER
         if hold.reason in (Reason.CODE_MISSING, Reason.STEPS_HUNG):
-            until = batch.micros  # Other workers must find the lane due.
-        read_at = batch.begin_guarded_reads() if by_others else NEVER
-        if key not in (each.key for each in batch.tables.lanes_held):
-            batch.tables.lanes_held.append(
+            until = work.micros  # Other workers must find the lane due.
+        read_at = work.begin_guarded_reads() if by_others else NEVER
+        if key not in (each.key for each in work.tables.lanes_held):
+            work.tables.lanes_held.append(
                 HeldLane(key, hold.reason, until, limit_key, endings_guard(limit_key), read_at)
             )
         return len(overdue) == PIECE or len(rows) < len(overdue)
 
 
 def running_as(execution: ExecutionState) -> Running:
-    attempt, line = execution.attempts[-1], line_of(execution.flow, execution.group, execution.origin.share)
-    return Running(execution.id, execution.flow, line, attempt.kind, attempt.worker)
+    attempt, limit_key = execution.attempts[-1], limit_key_of(execution.flow, execution.group, execution.origin.share)
+    return Running(execution.id, execution.flow, limit_key, attempt.kind, attempt.worker)
 
 
-def running_now(batch: Batch) -> list[Running]:
+def running_now(work: UnitOfWork) -> list[Running]:
     """On any worker, once this unit of work is committed."""
-    batch.begin_guarded_reads()
-    changed = {each.id: each for each in batch.projector.changed}
-    head, running = batch.store.running_at_head()
-    batch.anchor(head)  # A commit shows before it is synced, so a crash may take back a claim or an ending in it.
+    work.begin_guarded_reads()
+    changed = {each.id: each for each in work.projector.changed}
+    head, running = work.store.running_at_head()
+    work.anchor(head)  # A commit shows before it is synced, so a crash may take back a claim or an ending in it.
     others = [each for each in running if each.id not in changed]
     return others + [running_as(each) for each in changed.values() if each.claim]
 
 
-def load_due(batch: Batch, rows: list[DueRow]) -> list[DueRow]:
+def load_due(work: UnitOfWork, rows: list[DueRow]) -> list[DueRow]:
     """Those of them that one commit should load."""
     for row in rows:
-        batch.evict_if(row.id, lambda cached, row=row: due_row(cached) != row)  # type: ignore[misc]
-    loaded = set(batch.preload_some([row.id for row in rows]))
+        work.evict_if(row.id, lambda cached, row=row: due_row(cached) != row)  # type: ignore[misc]
+    loaded = set(work.preload_some([row.id for row in rows]))
     rows = [row for row in rows if row.id in loaded]
     for row in rows:
-        execution = batch.execution(row.id)
+        execution = work.execution(row.id)
         if execution.unreadable and execution.pending:
-            set_aside_if_unreadable(batch, execution)
+            set_aside_if_unreadable(work, execution)
         elif is_overlong(row.lane):
-            batch.projector.before_change(execution)  # Its row moves to the lane with the shortened key.
+            work.projector.before_change(execution)  # Its row moves to the lane with the shortened key.
     return rows
 
 
@@ -169,15 +169,15 @@ def is_in_lane(execution: ExecutionState, key: str) -> bool:
     return execution.pending is not None and lane_of(execution) == key
 
 
-def _oldest(batch: Batch, flow: str, statuses: Collection[Status]) -> ExecutionState | None:
+def _oldest(work: UnitOfWork, flow: str, statuses: Collection[Status]) -> ExecutionState | None:
     def counts(execution: ExecutionState) -> bool:
         if execution.unreadable and execution.pending:
-            set_aside_if_unreadable(batch, execution)
+            set_aside_if_unreadable(work, execution)
         return execution.flow == flow and stands_in_line(execution, statuses)
 
-    listed, after, limit = None, 0, 1 + sum(each.flow == flow for each in batch.projector.changed)
-    while not listed and (page := batch.store.oldest(flow, statuses, after, limit)):
-        skipped = set(batch.histories.set_aside(flow, after, limit)) if after else ()
-        listed = next(filter(counts, (batch.execution(each[1]) for each in page if each not in skipped)), None)
+    listed, after, limit = None, 0, 1 + sum(each.flow == flow for each in work.projector.changed)
+    while not listed and (page := work.store.oldest(flow, statuses, after, limit)):
+        skipped = set(work.histories.set_aside(flow, after, limit)) if after else ()
+        listed = next(filter(counts, (work.execution(each[1]) for each in page if each not in skipped)), None)
         after, limit = page[-1][0], PIECE
-    return oldest_of(filter(counts, [*([listed] if listed else ()), *batch.projector.changed]))
+    return oldest_of(filter(counts, [*([listed] if listed else ()), *work.projector.changed]))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ...domain.execution import attempts
 from ...domain.execution.outcomes import Outcome, Report
-from ..writing.unit_of_work import Batch
+from ..writing.unit_of_work import UnitOfWork
 from .assignments import Assignment
 
 
@@ -25,15 +25,15 @@ class ReportOutcome:
         move = assignment.move
         return cls(assignment.execution_id, assignment.claim, move.step.name, move.visit, move.item, outcome, go_on)
 
-    def __call__(self, batch: Batch) -> Assignment | None:
-        execution = batch.execution(self.execution_id)
-        if execution.claim == self.claim and execution.attempts[-1].worker != batch.by:
+    def __call__(self, work: UnitOfWork) -> Assignment | None:
+        execution = work.execution(self.execution_id)
+        if execution.claim == self.claim and execution.attempts[-1].worker != work.by:
             return None  # A failover lost this claim, and another worker's has been given its number.
-        flow = batch.flow(execution.flow)
+        flow = work.flow(execution.flow)
         if self.outcome is not None:
             report = Report(self.claim, self.step, self.visit, self.item, self.outcome)
-            move = attempts.report(batch, execution, flow, report)
+            move = attempts.report(work, execution, flow, report)
             if self.go_on:
                 return Assignment.of(execution, flow, move)
-        attempts.hand_back(batch, execution, flow, self.claim)
+        attempts.hand_back(work, execution, flow, self.claim)
         return None

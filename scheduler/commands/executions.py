@@ -12,7 +12,7 @@ from ...domain.execution.state import ExecutionState
 from ...domain.wording.decisions import explain
 from ...domain.work import Work, unknown_execution
 from ..maintenance.inbox import require_in_log
-from ..writing.unit_of_work import Batch
+from ..writing.unit_of_work import UnitOfWork
 
 UNKNOWN_EXECUTION = "unknown_execution"
 WRONG_STATUS = "wrong_status"
@@ -87,11 +87,11 @@ class RequestOfOne:
     id: str
     request: Request
 
-    def __call__(self, batch: Batch) -> BulkResult:
+    def __call__(self, work: UnitOfWork) -> BulkResult:
         if not isinstance(self.id, str) or not self.id.isprintable():
             raise unknown_execution(self.id)
-        require_in_log(batch, [self.id])
-        return self.request(batch, batch.execution(self.id))
+        require_in_log(work, [self.id])
+        return self.request(work, work.execution(self.id))
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,9 @@ class RequestOfEach:
     request: Request
     matches: Callable[[ExecutionState], bool]
 
-    def __call__(self, batch: Batch) -> list[BulkResult]:
-        require_in_log(batch, [id for id in self.ids if id.isprintable()])
-        return [self._result(batch, id) for id in self.ids]
+    def __call__(self, work: UnitOfWork) -> list[BulkResult]:
+        require_in_log(work, [id for id in self.ids if id.isprintable()])
+        return [self._result(work, id) for id in self.ids]
 
     def _result(self, work: Work, id: str) -> BulkResult:
         execution = work.find_execution(id) if id.isprintable() else None

@@ -10,10 +10,10 @@ from ...domain.flow.state import FlowState
 from ...domain.policy.model import Policy
 from ...projections.tables.due import Lane, lane_with
 from ..claiming.holds import running_now
-from ..maintenance.lanes import CHORES, do_chore
+from ..maintenance.lanes import MAINTENANCE, maintain
 from ..writing.changes import NEVER
 from ..writing.projector import REVIEW
-from ..writing.unit_of_work import Batch
+from ..writing.unit_of_work import UnitOfWork
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class SaveFlow:
     settings: bytes
     expected_version: int
 
-    def __call__(self, batch: Batch) -> int:
-        return flow_requests.save(batch, self.flow, self.definition, self.settings, self.expected_version)
+    def __call__(self, work: UnitOfWork) -> int:
+        return flow_requests.save(work, self.flow, self.definition, self.settings, self.expected_version)
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ class SetPolicy:
     policy: Policy
     expected_version: int | None
 
-    def __call__(self, batch: Batch) -> None:
-        flow = batch.flow(self.flow)
+    def __call__(self, work: UnitOfWork) -> None:
+        flow = work.flow(self.flow)
         flow_requests.check_version(flow.id, flow.current.number, self.expected_version)
-        flow_requests.set_policy(batch, flow, self.policy)
+        flow_requests.set_policy(work, flow, self.policy)
 
 
 @dataclass(frozen=True)
@@ -44,24 +44,24 @@ class SwitchFlow:
     flow: str
     on: bool
 
-    def __call__(self, batch: Batch) -> None:
-        flow_requests.switch(batch, batch.flow(self.flow), self.on)
+    def __call__(self, work: UnitOfWork) -> None:
+        flow_requests.switch(work, work.flow(self.flow), self.on)
 
 
 @dataclass(frozen=True)
 class DeleteFlow:
     flow: str
 
-    def __call__(self, batch: Batch) -> None:
-        flow_requests.delete(batch, batch.flow(self.flow))
+    def __call__(self, work: UnitOfWork) -> None:
+        flow_requests.delete(work, work.flow(self.flow))
 
 
 @dataclass(frozen=True)
 class PauseWorkers:
     paused: bool
 
-    def __call__(self, batch: Batch) -> None:
-        flow_requests.pause(batch, self.paused)
+    def __call__(self, work: UnitOfWork) -> None:
+        flow_requests.pause(work, self.paused)
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class ReviewPendingReruns:
 
     flow: str
 
-    def __call__(self, batch: Batch) -> bool:
-        row = batch.store.find_lane(Lane(self.flow, REVIEW).key)
-        return row is not None and do_chore(batch, row)
+    def __call__(self, work: UnitOfWork) -> bool:
+        row = work.store.find_lane(Lane(self.flow, REVIEW).key)
+        return row is not None and maintain(work, row)
 
 
 @dataclass(frozen=True)
@@ -81,24 +81,24 @@ class PurgeFlowConfig:
 
     flow: str
 
-    def __call__(self, batch: Batch) -> int:
-        flow = batch.flow(self.flow)
+    def __call__(self, work: UnitOfWork) -> int:
+        flow = work.flow(self.flow)
 
         def unfinished(through: int) -> Iterator[ExecutionState]:
-            return map(batch.execution, _unfinished_attempts(batch, flow, through))
+            return map(work.execution, _unfinished_attempts(work, flow, through))
 
-        if before := flow_requests.purge_config(batch, flow, unfinished):
-            batch.erase(flow, before)
+        if before := flow_requests.purge_config(work, flow, unfinished):
+            work.erase(flow, before)
         return flow.purged_through
 
 
-def _unfinished_attempts(batch: Batch, flow: FlowState, through: int) -> Iterator[str]:
+def _unfinished_attempts(work: UnitOfWork, flow: FlowState, through: int) -> Iterator[str]:
     """Those that are running, and one from each lane that resumes attempts on a version up to `through`."""
     # An attempt that moves between the reads is running before or after, so it is seen at least once.
-    yield from (each.id for each in running_now(batch) if each.flow == flow.id)
-    lanes = map(lane_with, batch.store.lanes_of(flow.id))
-    resuming = [lane for lane in lanes if lane.kind is None and lane.track not in CHORES]
+    yield from (each.id for each in running_now(work) if each.flow == flow.id)
+    lanes = map(lane_with, work.store.lanes_of(flow.id))
+    resuming = [lane for lane in lanes if lane.kind is None and lane.track not in MAINTENANCE]
     yield from (
-        row.id for row in batch.store.due_rows({each.key: 1 for each in resuming if each.version <= through}, NEVER)
+        row.id for row in work.store.due_rows({each.key: 1 for each in resuming if each.version <= through}, NEVER)
     )
-    yield from (each.id for each in running_now(batch) if each.flow == flow.id)
+    yield from (each.id for each in running_now(work) if each.flow == flow.id)

@@ -11,7 +11,7 @@ from ...domain.execution.walk import Move
 from ...domain.values.payloads import decode
 from ..claiming.assignments import Assignment, Term, idempotency_key
 from .flows import StepCode
-from .registry import Codebook
+from .registry import StepRegistry
 
 Input = TypeVar("Input")
 _UNREAD: Any = object()
@@ -20,11 +20,11 @@ _UNREAD: Any = object()
 class Run:
     """An attempt while this process holds it."""
 
-    __slots__ = ("assignment", "codebook", "in_memory", "input_checked", "items", "ledger_id", "term")
+    __slots__ = ("assignment", "in_memory", "input_checked", "items", "ledger_id", "registry", "term")
 
-    def __init__(self, assignment: Assignment, codebook: Codebook, ledger_id: str, term: Term | None) -> None:
+    def __init__(self, assignment: Assignment, registry: StepRegistry, ledger_id: str, term: Term | None) -> None:
         self.term = term  # The one it was claimed in.
-        self.assignment, self.codebook, self.ledger_id = assignment, codebook, ledger_id
+        self.assignment, self.registry, self.ledger_id = assignment, registry, ledger_id
         self.in_memory: dict[str, Any] = {}  # Background steps' results.
         self.items: tuple[bytes | None, list[Any]] = None, []  # The present loop's, parsed once.
         self.input_checked = False
@@ -34,7 +34,7 @@ class Run:
         if self.input_checked:
             return None
         assignment = self.assignment
-        types = self.codebook.input_types(assignment.flow, assignment.version.definition)
+        types = self.registry.input_types(assignment.flow, assignment.version.definition)
         if types and assignment.input and (completed := types.complete(assignment.input)) != assignment.input:
             return Completed(completed)
         self.input_checked = True
@@ -94,7 +94,7 @@ class Context(Generic[Input]):
         return self._settings()["params"].get(self.step, {})
 
     def _settings(self) -> Any:
-        return decode(self._run.codebook.settings(self.flow, self._assignment.version.settings))
+        return decode(self._run.registry.settings(self.flow, self._assignment.version.settings))
 
     @property
     def execution_id(self) -> str:
@@ -160,7 +160,7 @@ class _Outputs(Mapping[str, Any]):
         data, step = self._stored[name], self._assignment.version.definition.step(name)
         if data is None:
             return self._run.in_memory[name]
-        code = self._run.codebook.find(self._assignment.flow, step)
+        code = self._run.registry.find(self._assignment.flow, step)
         if code is None or code.output_type is None:
             return decode(data)
         read = code.output_type.read_each if step.loops else code.output_type.read

@@ -23,7 +23,7 @@ class Registration(NamedTuple):
     code: dict[str, StepCode]
 
 
-class Codebook:
+class StepRegistry:
     def __init__(self) -> None:
         self.flows: dict[str, Registration] = {}
         self.step_types: dict[str, StepCode] = {}

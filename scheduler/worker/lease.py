@@ -1,4 +1,4 @@
-"""This process's entry in the roster: its lease, and the code it holds. Heartbeats are not events."""
+"""This process's row in the workers table: its lease, and the code it holds. Heartbeats are not events."""
 
 import logging
 import os
@@ -19,9 +19,9 @@ from ...domain.flow.definition import Definition, StepSpec
 from ...domain.times import EPOCH, seconds_or_duration, to_micros
 from ..claiming.assignments import Term
 from ..steps.flows import StepCode
-from ..steps.registry import STEP_TYPES, Codebook, Registration, covers, holding
+from ..steps.registry import STEP_TYPES, Registration, StepRegistry, covers, holding
 from ..writing.changes import Holding, WorkerRow
-from ..writing.unit_of_work import Batch
+from ..writing.unit_of_work import UnitOfWork
 from ..writing.writer import Writer
 
 log = logging.getLogger("rerun_ledger")
@@ -38,27 +38,27 @@ def checked_lease(lease: float | timedelta | str) -> timedelta:
     return span
 
 
-class Presence:
-    def __init__(self, writer: Writer, codebook: Codebook, lease: timedelta, clock_is_manual: bool) -> None:
+class WorkerLease:
+    def __init__(self, writer: Writer, registry: StepRegistry, lease: timedelta, clock_is_manual: bool) -> None:
         self.id = f"{WORKER_PREFIX}{secrets.token_hex(4)}"
         self.working = False
         self.lease = lease
-        self._writer, self._codebook = writer, codebook
+        self._writer, self._registry = writer, registry
         self.term = Term()
         self._clock_is_manual = clock_is_manual
         self._clock_offset: float | None = None  # From the monotonic clock.
         self._heartbeats = count(1)
         self._jump_to = self._renewed_at = EPOCH
         self._last_beat = time.monotonic()
-        self._shaken_until = 0.0
+        self._delayed_until = 0.0
         self._stop = threading.Event()
-        self._entered = threading.Lock()  # Held from entering the roster until leaving it.
+        self._entered = threading.Lock()  # Held from `enter` on.
 
     @property
-    def shaken(self) -> bool:
+    def was_delayed(self) -> bool:
         """Its own heartbeat was held up lately, so others' may have been too: they get a lease's time."""
         overdue = time.monotonic() - self._last_beat > 0.8 * self.lease.total_seconds()
-        return overdue or time.monotonic() < self._shaken_until
+        return overdue or time.monotonic() < self._delayed_until
 
     def enter(self) -> None:
         """Keeps the lease from now on."""
@@ -74,20 +74,20 @@ class Presence:
         if self._entered.locked() and not self._stop.is_set():
             self._stop.set()
             try:
-                self._writer.submit(lambda batch: batch.end_lease(self.id), self.id)
+                self._writer.submit(lambda work: work.end_lease(self.id), self.id)
             except LedgerError as error:
-                log.warning("Could not leave the roster; the lease will run out by itself. %s", error)
+                log.warning("Could not end the lease; it will run out by itself. %s", error)
 
-    def renew(self, batch: Batch, holdings: Iterable[Holding] = ()) -> None:
+    def renew(self, work: UnitOfWork, holdings: Iterable[Holding] = ()) -> None:
         if self._stop.is_set():
             return
-        own = next((row for row in batch.store.workers() if row.id == self.id), None)
-        batch.check_lease(self.id, own)
-        now, ends_at = batch.now, time.monotonic() + self.lease.total_seconds()
+        own = next((row for row in work.store.workers() if row.id == self.id), None)
+        work.check_lease(self.id, own)
+        now, ends_at = work.now, time.monotonic() + self.lease.total_seconds()
         expires_at = to_micros(max(now, self._jump_to) + self.lease)
         place, lease = f"{socket.gethostname()}:{os.getpid()}", to_micros(EPOCH + self.lease)
         row = WorkerRow(self.id, place, self.working, expires_at, lease, next(self._heartbeats))
-        batch.renew_lease(row, [*(() if own else self._codebook.holdings(self.id)), *holdings])
+        work.renew_lease(row, [*(() if own else self._registry.holdings(self.id)), *holdings])
 
         def extend_term() -> None:
             self._renewed_at = now
@@ -95,19 +95,19 @@ class Presence:
                 self.term.ends_at, self.term = 0, Term()
             self.term.ends_at = ends_at
 
-        batch.after_commit(extend_term)
+        work.after_commit(extend_term)
 
-    def watch_clock(self, batch: Batch) -> None:
+    def watch_clock(self, work: UnitOfWork) -> None:
         """A step forward ends live leases, and one back leaves lanes asleep until a time that is far off again."""
-        offset, before = batch.store.now().timestamp() - time.monotonic(), self._clock_offset
+        offset, before = work.store.now().timestamp() - time.monotonic(), self._clock_offset
         if not self._clock_is_manual:
             if before is None:  # It may have stepped back while no process was watching.
-                batch.tables.lanes_rechecked = [batch.micros]
+                work.tables.lanes_rechecked = [work.micros]
             elif offset - before > self.lease.total_seconds() / 3:
-                self._shaken_until = time.monotonic() + self.lease.total_seconds()
+                self._delayed_until = time.monotonic() + self.lease.total_seconds()
             elif before - offset > _STEP_BACK_SECONDS:
-                batch.tables.all_woken = [batch.micros]
-        batch.after_commit(lambda: setattr(self, "_clock_offset", offset))
+                work.tables.all_woken = [work.micros]
+        work.after_commit(lambda: setattr(self, "_clock_offset", offset))
 
     def is_stale(self, now: datetime) -> bool:
         """A claim must not be made under a lease that is about to run out."""
@@ -119,40 +119,40 @@ class Presence:
             self._writer.submit(self.renew, self.id)
 
     def register(self, name: str, definition: Definition, settings: bytes, code: dict[str, StepCode], by: str) -> None:
-        def command(batch: Batch) -> Registration:
-            registration = Registration(definition, settings, self._offer(batch, name, definition, settings), code)
-            self.renew(batch, [holding(self.id, name, registration)])
+        def command(work: UnitOfWork) -> Registration:
+            registration = Registration(definition, settings, self._offer(work, name, definition, settings), code)
+            self.renew(work, [holding(self.id, name, registration)])
             return registration
 
         self.enter()
-        self._codebook.flows[name] = self._writer.submit(command, by)
+        self._registry.flows[name] = self._writer.submit(command, by)
 
     def register_step_type(self, name: str, code: StepCode) -> None:
         self.enter()
-        self._codebook.step_types[name] = code
-        self._writer.submit(lambda batch: self.renew(batch, [self._codebook.step_type_holding(self.id)]), self.id)
+        self._registry.step_types[name] = code
+        self._writer.submit(lambda work: self.renew(work, [self._registry.step_type_holding(self.id)]), self.id)
 
-    def take_back_flows(self, batch: Batch) -> None:
+    def take_back_flows(self, work: UnitOfWork) -> None:
         """After a rollback: this process's definitions become current once nobody holds the newer ones."""
-        registered = list(self._codebook.flows.items())
-        batch.preload_flows(name for name, _ in registered)
+        registered = list(self._registry.flows.items())
+        work.preload_flows(name for name, _ in registered)
         for name, mine in registered:
-            flow = batch.readable_flow(name)
+            flow = work.readable_flow(name)
             if flow and mine.origin != flow.current.origin and flow.defined_in_code:
-                self._offer(batch, name, mine.definition, mine.settings)
+                self._offer(work, name, mine.definition, mine.settings)
 
-    def _offer(self, batch: Batch, name: str, definition: Definition, settings: bytes) -> int:
+    def _offer(self, work: UnitOfWork, name: str, definition: Definition, settings: bytes) -> int:
         def held_elsewhere(origin: int) -> bool:
-            others = {row.id for row in batch.store.workers() if row.expires_at > batch.micros} - {self.id}
-            return any(each.origin == origin and each.worker in others for each in batch.store.holdings([name]))
+            others = {row.id for row in work.store.workers() if row.expires_at > work.micros} - {self.id}
+            return any(each.origin == origin and each.worker in others for each in work.store.holdings([name]))
 
-        return flow_requests.register(batch, name, definition, settings, held_elsewhere)
+        return flow_requests.register(work, name, definition, settings, held_elsewhere)
 
     def _beat(self) -> None:
-        def command(batch: Batch) -> None:
-            self.renew(batch)
-            if self.working and not self.shaken:
-                self.take_back_flows(batch)
+        def command(work: UnitOfWork) -> None:
+            self.renew(work)
+            if self.working and not self.was_delayed:
+                self.take_back_flows(work)
 
         try:
             self._writer.submit(command, self.id)
@@ -161,7 +161,7 @@ class Presence:
             return
         now, lease = time.monotonic(), self.lease.total_seconds()
         if now - self._last_beat > 0.6 * lease:
-            self._shaken_until = now + lease
+            self._delayed_until = now + lease
         self._last_beat = now
 
 
@@ -171,12 +171,12 @@ def _keep(beat: "weakref.WeakMethod[Callable[[], None]]", stop: threading.Event,
         del method
 
 
-def someone_holds(batch: Batch, flow: str, steps: list[StepSpec]) -> bool:
+def someone_holds(work: UnitOfWork, flow: str, steps: list[StepSpec]) -> bool:
     """Whether any running worker has the code for these steps."""
     held: dict[str, set[str]] = {
-        row.id: set() for row in batch.store.workers() if row.working and row.expires_at > batch.micros
+        row.id: set() for row in work.store.workers() if row.working and row.expires_at > work.micros
     }
-    for each in batch.store.holdings([flow, STEP_TYPES]):
+    for each in work.store.holdings([flow, STEP_TYPES]):
         if each.worker in held:
             held[each.worker].update(orjson.loads(each.signatures))
     return any(covers(signatures, steps) for signatures in held.values())

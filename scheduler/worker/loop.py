@@ -47,7 +47,7 @@ class Worker:
         return self.over.wait(timeout)
 
 
-class Loop:
+class WorkerLoop:
     def __init__(self, store: Store, ticker: Ticker, runner: Runner, alarm: threading.Event) -> None:
         self._store, self._ticker, self._runner, self._alarm = store, ticker, runner, alarm
         self._workers: tuple[Worker, ...] = ()

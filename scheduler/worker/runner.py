@@ -17,7 +17,7 @@ from ..claiming.assignments import Assignment, Term
 from ..clock import Clock
 from ..failures.classify import timeout_failure
 from ..steps.context import Run
-from ..steps.registry import Codebook
+from ..steps.registry import StepRegistry
 from .blocked_steps import BlockedSteps
 from .event_loops import EventLoops, StepLoop
 from .hooks import Hooks
@@ -37,7 +37,7 @@ Result = tuple[Run, Outcome | None]
 class Runner:
     def __init__(
         self,
-        codebook: Codebook,
+        registry: StepRegistry,
         hooks: Hooks,
         ledger_id: str,
         clock: Clock | None,
@@ -46,7 +46,7 @@ class Runner:
     ) -> None:
         """A timeout runs out by real time or by `clock`, whichever is first."""
         self.hooks, self.blocked = hooks, blocked
-        self._codebook, self._ledger_id, self._clock, self._wake = codebook, ledger_id, clock, wake
+        self._registry, self._ledger_id, self._clock, self._wake = registry, ledger_id, clock, wake
         self.runs: dict[str, Run] = {}
         self.results: list[Result] = []  # To be recorded.
         self.running_apart: set[Run] = set()
@@ -74,7 +74,7 @@ class Runner:
 
     def thread_share(self, flow: str, steps: list[StepSpec]) -> float:
         """How much of a thread a claim to these steps takes."""
-        is_sync = any((code := self._codebook.find(flow, step)) and not code.is_async for step in steps)
+        is_sync = any((code := self._registry.find(flow, step)) and not code.is_async for step in steps)
         return self._shares.of(flow) if is_sync else 0.0
 
     def free_threads(self, idle: Collection[Run]) -> float:
@@ -106,7 +106,7 @@ class Runner:
             if run is None:
                 if fenced_off := self.runs.get(assignment.execution_id):
                     self._end(fenced_off)
-                run = self.runs[assignment.execution_id] = Run(assignment, self._codebook, self._ledger_id, term)
+                run = self.runs[assignment.execution_id] = Run(assignment, self._registry, self._ledger_id, term)
                 if assignment.runs_apart:
                     self.running_apart.add(run)
             run.assignment = assignment
@@ -211,7 +211,7 @@ class Runner:
             self._take_result(task)
 
     def _new_task(self, run: Run, move: Move, fresh: list[Task]) -> Task | None:
-        code = self._codebook.find(run.assignment.flow, move.step)
+        code = self._registry.find(run.assignment.flow, move.step)
         if code is None:
             return None
         task = Task(run, move, code, self)

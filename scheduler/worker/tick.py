@@ -19,18 +19,18 @@ from ..maintenance.inbox import absorb_inbox
 from ..maintenance.sweeper import Sweeper
 from ..ports import SLEEPING, Backlog
 from ..steps.context import Run
-from ..steps.registry import Codebook
+from ..steps.registry import StepRegistry
 from ..writing.changes import LIMITS
-from ..writing.unit_of_work import Batch
-from ..writing.writer import Job, OnConflict, Writer
-from .lease import Presence
+from ..writing.unit_of_work import UnitOfWork
+from ..writing.writer import OnConflict, Submission, Writer
+from .lease import WorkerLease
 from .pace import Pace
 from .runner import Runner
 
 SWEEP_SECONDS = 1.0
 """Added to a lease before a lost attempt is recovered. Lower asks the database more often when idle."""
 
-GLANCE_SECONDS = 0.02
+POLL_PAUSE_SECONDS = 0.02
 """How long a busy worker leaves the lanes and the inbox alone once it has taken all that they had."""
 
 _TRIES_UNDER_LIMITS, _MOST_CONTESTED_LANES = 3, 1024
@@ -47,23 +47,23 @@ class TickReport(NamedTuple):
 
 
 class Ticker:
-    def __init__(self, writer: Writer, presence: Presence, runner: Runner, codebook: Codebook) -> None:
-        self._writer, self._presence, self._runner, self._codebook = writer, presence, runner, codebook
-        self._sweeper = Sweeper(presence)
+    def __init__(self, writer: Writer, worker_lease: WorkerLease, runner: Runner, registry: StepRegistry) -> None:
+        self._writer, self._worker_lease, self._runner, self._registry = writer, worker_lease, runner, registry
+        self._sweeper = Sweeper(worker_lease)
         self.foreign_lanes: set[str] = set()
-        self.sweep_at = self._glance_at = 0.0
+        self.sweep_at = self._poll_at = 0.0
         self.expects_work = True  # Set by whoever learns that a lane may be due.
         self._has_inbox = self._is_draining = False
         self._pace = Pace()
-        self._unsettled = True  # No look has been committed yet, or the last one was not.
+        self._must_sweep = True  # No look has been committed yet, or the last one was not.
         self._deferred_at: int | None = None  # `BlockedSteps.changes` when lanes were first passed over for them.
 
     def begin(self) -> None:
-        self._presence.working = self._unsettled = True
-        self._presence.enter()
+        self._worker_lease.working = self._must_sweep = True
+        self._worker_lease.enter()
 
     def tick(self, capacity: int, stopping: bool = False, check_rest: bool = False) -> TickReport:
-        runner, me = self._runner, self._presence.id
+        runner, me = self._runner, self._worker_lease.id
         runner.stopping = stopping
         runner.gather()
         results, changes = runner.results, runner.blocked.changes
@@ -72,36 +72,36 @@ class Ticker:
             self.foreign_lanes.clear()
             self._deferred_at, self.expects_work = None, True
         reports = [
-            Job(ReportOutcome.of(run.assignment, outcome, go_on=not stopping), me, OnConflict.REPEAT)
+            Submission(ReportOutcome.of(run.assignment, outcome, go_on=not stopping), me, OnConflict.REPEAT)
             for run, outcome in results
         ]
         self._is_draining, check_rest = check_rest, check_rest and not runner.runs
-        look: Job[Any] = Job(_claim_nothing, me)
+        look: Submission[Any] = Submission(_claim_nothing, me)
         if not stopping:
-            look = Job(self._planned_look(reports, capacity, check_rest), me, OnConflict.LEAVE_OUT)
+            look = Submission(self._planned_look(reports, capacity, check_rest), me, OnConflict.LEAVE_OUT)
         self._writer.run([*reports, look])
         runner.results, moves = [], []
-        for result, job in zip(results, reports, strict=True):
-            if isinstance(job.error, StoreUnavailable):
+        for result, submission in zip(results, reports, strict=True):
+            if isinstance(submission.error, StoreUnavailable):
                 runner.results.append(result)
                 continue
-            if job.error is not None:
-                log_error(job.error, "Could not record a step of %r.", result[0].assignment.execution_id)
+            if submission.error is not None:
+                log_error(submission.error, "Could not record a step of %r.", result[0].assignment.execution_id)
                 if result[1] is not _UNRECORDED:  # A failure spends budget, so the step cannot repeat for ever.
                     runner.results.append((result[0], _UNRECORDED))
                     continue
-            moves.append((result[0], None if job.error else job.value))
+            moves.append((result[0], None if submission.error else submission.value))
         if look.error is not None:
-            self._unsettled = True  # The next sweep finds claims that may have landed all the same.
+            self._must_sweep = True  # The next sweep finds claims that may have landed all the same.
             runner.carry_on(moves)
             raise look.error
         claims = look.value
         claimed: list[tuple[Run | None, Assignment | None]] = [(None, each) for each in claims.assignments]
-        runner.carry_on([*moves, *claimed], self._presence.term)
+        runner.carry_on([*moves, *claimed], self._worker_lease.term)
         self.foreign_lanes.update(claims.foreign_lanes)
         if claims.deferred and self._deferred_at is None:
             self._deferred_at = changes
-        self._unsettled &= stopping
+        self._must_sweep &= stopping
         more = claims.more or bool(runner.results) or self._deferred_at not in (None, runner.blocked.changes)
         self.expects_work |= more
         more |= self._has_inbox and not stopping
@@ -113,7 +113,7 @@ class Ticker:
         return TickReport(more, at_rest, awaits_hung_steps)
 
     def poll(self, with_running: bool = False) -> Backlog:
-        self._glance_at = time.monotonic() + GLANCE_SECONDS
+        self._poll_at = time.monotonic() + POLL_PAUSE_SECONDS
         backlog = self._writer.store.backlog(self.foreign_lanes, with_running)
         self._pace.note(backlog.position, self._sweeper.rank)
         is_due = self.seconds_until_work(backlog) <= 0
@@ -131,59 +131,63 @@ class Ticker:
         return 0 if self._is_draining else self._pace.deference
 
     def ask_to_be_woken(self) -> None:
-        self._writer.submit(lambda batch: batch.set_memo(SLEEPING), self._presence.id)
+        self._writer.submit(lambda work: work.set_memo(SLEEPING), self._worker_lease.id)
 
     def end(self) -> None:
-        self._presence.working = False
+        self._worker_lease.working = False
         self._runner.forget_runs()
 
-        def command(batch: Batch) -> None:
-            self._sweeper.sweep(batch, held_here=())
-            self._presence.renew(batch)
+        def command(work: UnitOfWork) -> None:
+            self._sweeper.sweep(work, held_here=())
+            self._worker_lease.renew(work)
 
-        self._writer.submit(command, self._presence.id)
+        self._writer.submit(command, self._worker_lease.id)
 
     def _planned_look(
-        self, reports: list[Job[Assignment | None]], capacity: int, check_rest: bool
-    ) -> Callable[[Batch], Claims]:
+        self, reports: list[Submission[Assignment | None]], capacity: int, check_rest: bool
+    ) -> Callable[[UnitOfWork], Claims]:
         """Settles what the look includes before it runs, since it may run more than once."""
         clock = time.monotonic()
-        sweeps = check_rest or self._unsettled or clock >= self.sweep_at
+        sweeps = check_rest or self._must_sweep or clock >= self.sweep_at
         if clock >= self.sweep_at:
-            self.sweep_at = clock + min(SWEEP_SECONDS, self._presence.lease.total_seconds() / 4)
+            self.sweep_at = clock + min(SWEEP_SECONDS, self._worker_lease.lease.total_seconds() / 4)
         # An idle worker polls as it sleeps, so a start that wakes it need not wait for another look.
-        if sweeps or clock >= self._glance_at + (0 if reports else 2 * self._writer.store.poll_interval):
+        if sweeps or clock >= self._poll_at + (0 if reports else 2 * self._writer.store.poll_interval):
             self.poll()
         elif not reports:
-            self._glance_at = max(self._glance_at, clock + GLANCE_SECONDS)
+            self._poll_at = max(self._poll_at, clock + POLL_PAUSE_SECONDS)
         read_lanes, self.expects_work = self.expects_work, False
         return partial(self._look, reports, capacity, sweeps, read_lanes, count(1))
 
     def _look(
         self,
-        reports: list[Job[Assignment | None]],
+        reports: list[Submission[Assignment | None]],
         capacity: int,
         sweeps: bool,
         read_lanes: bool,
         tries: Iterator[int],
-        batch: Batch,
+        work: UnitOfWork,
     ) -> Claims:
-        runner, presence = self._runner, self._presence
-        ended = [run for (run, _), job in zip(runner.results, reports, strict=True) if job.error or not job.value]
-        if self._unsettled or presence.is_stale(batch.now):
-            presence.renew(batch)
-            if not presence.shaken:
-                presence.take_back_flows(batch)
+        runner, worker_lease = self._runner, self._worker_lease
+        ended = [
+            run
+            for (run, _), submission in zip(runner.results, reports, strict=True)
+            if submission.error or not submission.value
+        ]
+        if self._must_sweep or worker_lease.is_stale(work.now):
+            worker_lease.renew(work)
+            if not worker_lease.was_delayed:
+                worker_lease.take_back_flows(work)
         if sweeps:
-            self._sweeper.sweep(batch, runner.runs)
+            self._sweeper.sweep(work, runner.runs)
         if self._has_inbox:
-            inbox_has_more = absorb_inbox(batch)
-            batch.after_commit(lambda: setattr(self, "_has_inbox", inbox_has_more))
+            inbox_has_more = absorb_inbox(work)
+            work.after_commit(lambda: setattr(self, "_has_inbox", inbox_has_more))
         idle = runner.blocked.waiting_runs().union(ended)
-        contested = _guarded_lanes(batch) if next(tries) > _TRIES_UNDER_LIMITS and LIMITS in batch.conflicts else None
+        contested = _guarded_lanes(work) if next(tries) > _TRIES_UNDER_LIMITS and LIMITS in work.conflicts else None
         claimant = Claimant(
             room=capacity - len(runner.runs) + len(idle),
-            has_code=self._codebook.has_all,
+            has_code=self._registry.has_all,
             skip_lanes=self.foreign_lanes | contested if contested else self.foreign_lanes,
             skip_ids=runner.unclaimable(ended),
             may_run_apart=runner.running_apart.issubset(idle),
@@ -193,19 +197,19 @@ class Ticker:
             free_threads=runner.free_threads(idle),
             thread_share=runner.thread_share,
         )
-        claims = claim_due(batch, claimant, read_lanes)
+        claims = claim_due(work, claimant, read_lanes)
         claims.more |= bool(contested)
         had_room = len(claims.assignments) < claimant.room and claims.threads_taken < claimant.free_threads
         if read_lanes and not (had_room and claimant.may_run_apart and not claimant.skip_ids):
-            batch.after_commit(lambda: setattr(self, "expects_work", True))
+            work.after_commit(lambda: setattr(self, "expects_work", True))
         return claims
 
 
-def _guarded_lanes(batch: Batch) -> set[str]:
-    rows = batch.store.due_lanes(batch.micros, _MOST_CONTESTED_LANES, ())
-    batch.preload_flows(row.flow for row in rows)
-    return {row.key for row in rows if is_guarded(batch.flow(row.flow))}
+def _guarded_lanes(work: UnitOfWork) -> set[str]:
+    rows = work.store.due_lanes(work.micros, _MOST_CONTESTED_LANES, ())
+    work.preload_flows(row.flow for row in rows)
+    return {row.key for row in rows if is_guarded(work.flow(row.flow))}
 
 
-def _claim_nothing(batch: Batch) -> Claims:
+def _claim_nothing(work: UnitOfWork) -> Claims:
     return Claims()

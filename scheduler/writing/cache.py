@@ -18,7 +18,7 @@ _MOST_UNCLAIMED, _MOST_BYTES_UNCLAIMED, _MOST_EVENTS_UNCLAIMED = 2048, 8192, 50
 
 
 @dataclass
-class Memory:
+class AggregateCache:
     """Flows, and executions that are running or about to. None is a stream that did not exist."""
 
     aggregates: dict[str, Aggregate | None] = field(default_factory=dict)

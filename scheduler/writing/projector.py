@@ -11,7 +11,7 @@ from ...domain.enums import Edit
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState
 from ...domain.flow.upkeep import held_rerun_deadline
-from ...domain.policy.admission import is_guarded, line_of
+from ...domain.policy.admission import is_guarded, limit_key_of
 from ...domain.times import to_micros
 from ...projections.tables.due import NOT_HELD, SET_ASIDE, DueRow, Lane, due_row, lane_with
 from ...projections.tables.listing import Tally, activity_of, ended_attempts, label_rows, listing_row, tally_of
@@ -139,12 +139,12 @@ class _Wakes:
 
     def limits_of(self, execution: ExecutionState, before: Before, is_sequential: bool, row: DueRow | None) -> None:
         flow = execution.flow
-        whole_flow, share = line_of(flow, None, None), execution.origin.share
+        whole_flow, share = limit_key_of(flow, None, None), execution.origin.share
         if execution.claim != before.claim:
             if execution.claim:
-                self._entered |= {whole_flow, line_of(flow, execution.group, share)}
+                self._entered |= {whole_flow, limit_key_of(flow, execution.group, share)}
             if before.claim:
-                self._freed |= {whole_flow, line_of(flow, before.group, share)}
+                self._freed |= {whole_flow, limit_key_of(flow, before.group, share)}
         # A new start goes behind all others, and a hold changes no order.
         reorders = before.tally and not execution.claim and not (row and row.hold != NOT_HELD)
         if is_sequential and (reorders or execution.set_aside):

@@ -18,10 +18,10 @@ from ...domain.execution.progress import Visit
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState, LedgerState
 from ...domain.times import from_micros, to_micros
-from ...domain.work import Gauge, Work
+from ...domain.work import BreakerState, Work
 from ...projections.tables.listing import UNLISTED
 from ..ports import Store
-from .cache import Memory
+from .cache import AggregateCache
 from .changes import Changes, Head, Holding, WorkerRow
 from .guards import breaker_guard, resumptions_guard
 from .projector import Projector
@@ -33,13 +33,13 @@ A = TypeVar("A", bound=Aggregate)
 _random = random.SystemRandom()  # Unlike a seeded one, it differs between forked workers.
 
 
-class Batch(Work):
-    def __init__(self, store: Store, memory: Memory | None = None, conflicts: Collection[str] = ()) -> None:
+class UnitOfWork(Work):
+    def __init__(self, store: Store, cache: AggregateCache | None = None, conflicts: Collection[str] = ()) -> None:
         """`conflicts` is what earlier tries of these commands found changed."""
         self.store, self.conflicts = store, conflicts
         self.histories = store.histories
-        self._memory = memory or Memory()
-        self._aggregates = self._memory.aggregates
+        self._cache = cache or AggregateCache()
+        self._aggregates = self._cache.aggregates
         self.by = ""
         self._read_clock()
         self.records: list[Recorded] = []
@@ -53,7 +53,7 @@ class Batch(Work):
         self._versions: dict[str, int] = {}  # As they were when first used.
         self._loaded: set[str] = set()
         self._unreadable: dict[str, Exception] = {}
-        self._gauges: dict[str, tuple[Gauge, Gauge]] = {}  # As read, and as they are now.
+        self._breaker_states: dict[str, tuple[BreakerState, BreakerState]] = {}  # As read, and as they are now.
         self._leases: dict[str, WorkerRow | None] = {}
         self._holdings: dict[tuple[str, str], Holding] = {}
         self._guards_read_at: int | None = None
@@ -108,13 +108,13 @@ class Batch(Work):
     def flow_names(self) -> Iterable[str]:
         return self.store.flow_names()
 
-    def gauge(self, flow: str) -> Gauge:
-        if flow not in self._gauges:
+    def breaker_state(self, flow: str) -> BreakerState:
+        if flow not in self._breaker_states:
             self.begin_guarded_reads()
             failures, next_at = self.store.breaker(flow)
-            gauge = Gauge(failures, None if next_at is None else from_micros(next_at))
-            self._gauges[flow] = copy(gauge), gauge
-        return self._gauges[flow][1]
+            breaker_state = BreakerState(failures, None if next_at is None else from_micros(next_at))
+            self._breaker_states[flow] = copy(breaker_state), breaker_state
+        return self._breaker_states[flow][1]
 
     def draw(self) -> float:
         return round(_random.random(), 4)
@@ -150,15 +150,15 @@ class Batch(Work):
         stream = ExecutionState.prefix + id
         cached = self._aggregates.get(stream)
         if type(cached) is ExecutionState and stream not in self._versions and is_outdated(cached):
-            self._memory.evict([stream])
+            self._cache.evict([stream])
 
     def keep_unclaimed(self) -> None:
         """From now on the cache keeps executions that are due, since this process may claim them."""
-        self._memory.claims_work = True
+        self._cache.claims_work = True
 
     def evict_unclaimed(self) -> None:
-        if self._memory.unclaimed:
-            self._memory.evict(self._memory.unclaimed - self._versions.keys() - self._loaded)
+        if self._cache.unclaimed:
+            self._cache.evict(self._cache.unclaimed - self._versions.keys() - self._loaded)
 
     # Beside the events
 
@@ -179,8 +179,8 @@ class Batch(Work):
 
     def anchor(self, head: Head) -> None:
         """The commit stands only if the log still has that event."""
-        if head.position and head not in self._memory.anchors[-1:]:
-            self._memory.anchors.append(head)
+        if head.position and head not in self._cache.anchors[-1:]:
+            self._cache.anchors.append(head)
 
     def check_guards(self, *guards: int) -> None:
         self.tables.guards_read += [(guard, self.begin_guarded_reads()) for guard in guards]
@@ -207,12 +207,12 @@ class Batch(Work):
     def changes(self) -> Changes:
         changes = Changes(**{name: list(rows) for name, rows in vars(self.tables).items() if rows})
         self.projector.project(changes, self.micros, self.readable_flow)
-        for flow, (read, gauge) in self._gauges.items():
-            is_counted, is_timed = gauge.failures != read.failures, gauge.next_at != read.next_at
+        for flow, (read, breaker_state) in self._breaker_states.items():
+            is_counted, is_timed = breaker_state.failures != read.failures, breaker_state.next_at != read.next_at
             if is_counted:
-                changes.breaker_failures.append((flow, gauge.failures))
-            if is_timed and gauge.next_at:
-                changes.breaker_times.append((flow, to_micros(gauge.next_at)))
+                changes.breaker_failures.append((flow, breaker_state.failures))
+            if is_timed and breaker_state.next_at:
+                changes.breaker_times.append((flow, to_micros(breaker_state.next_at)))
             # The count decides nothing while it is open, so the reports of an outage do not conflict with each other.
             if is_timed or not self.flow(flow).breaker_open:
                 changes.guards_read.append((breaker_guard(flow), self.begin_guarded_reads()))
@@ -233,7 +233,7 @@ class Batch(Work):
     def withdraw(self, streams: set[str]) -> None:
         """Takes these executions out of a divisible unit of work."""
         self.withdrawn |= streams
-        self._memory.evict(streams)
+        self._cache.evict(streams)
         self.records = [each for each in self.records if each.originator_id not in streams]
         self._versions = {stream: version for stream, version in self._versions.items() if stream not in streams}
         changed = self.projector.changed
@@ -245,7 +245,7 @@ class Batch(Work):
     def committed(self, head: Head | None) -> None:
         """Without a `head` there was nothing to commit."""
         if head:
-            self._memory.anchors[:] = [head] if head.position else []
+            self._cache.anchors[:] = [head] if head.position else []
             for execution in self.projector.changed:
                 if execution.position < 0:
                     execution.position = head.position - len(self.records) - execution.position
@@ -255,17 +255,17 @@ class Batch(Work):
 
     def discard(self) -> None:
         """The cache forgets what was changed in it."""
-        self._memory.evict({each.originator_id for each in self.records})
+        self._cache.evict({each.originator_id for each in self.records})
         self._trim_cache()
 
     def _trim_cache(self) -> None:
-        self._memory.evict(self._unreadable)
-        self._memory.keep_or_evict(self._versions.keys() | self._loaded, self.now)
+        self._cache.evict(self._unreadable)
+        self._cache.keep_or_evict(self._versions.keys() | self._loaded, self.now)
 
     def _with_checks(self, changes: Changes) -> Changes:
         changes.versions = list(self._versions.items())
         if not changes.is_empty:  # Even with nothing from the cache, since its head becomes the anchor of all of it.
-            changes.anchors = list(self._memory.anchors)
+            changes.anchors = list(self._cache.anchors)
         return changes
 
     def _begin_stream(self, aggregate: Aggregate) -> None:
@@ -294,7 +294,7 @@ class Batch(Work):
             self._unreadable |= found.unreadable
             self._aggregates.update(found.states)
             self._loaded.update(found.states)
-            self._memory.anchors += found.anchors
+            self._cache.anchors += found.anchors
             self._read_clock()  # So that no event is recorded as earlier than one that it follows.
 
     def _read_clock(self) -> None:

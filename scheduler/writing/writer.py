@@ -15,12 +15,12 @@ from typing import Any, Generic, TypeVar
 from ...domain.errors import ConnectionLost, InvalidArgument, NotAllowed, RowRefused, StoreUnavailable
 from ...domain.execution.state import ExecutionState
 from ..ports import Store
-from .cache import Memory
+from .cache import AggregateCache
 from .changes import HISTORY, PRIORITY, Changes, Head, StaleRead
-from .unit_of_work import Batch
+from .unit_of_work import UnitOfWork
 
 T = TypeVar("T")
-Command = Callable[[Batch], T]
+Command = Callable[[UnitOfWork], T]
 """It may run more than once, so it must change nothing but its unit of work."""
 
 MAX_COMMIT_EVENTS, MAX_COMMIT_PAYLOAD_BYTES = 10_000, 16 * 1024 * 1024
@@ -45,17 +45,17 @@ class OnConflict(Enum):
 
     REPEAT_ALL = auto()  # Every command of the commit.
     REPEAT = auto()  # This one, which touches that execution alone.
-    LEAVE_OUT = auto()  # Nothing: it goes without that execution, which it finds in `Batch.withdrawn`.
+    LEAVE_OUT = auto()  # Nothing: it goes without that execution, which it finds in `UnitOfWork.withdrawn`.
 
 
-class Job(Generic[T]):
+class Submission(Generic[T]):
     __slots__ = ("by", "command", "done", "error", "on_conflict", "used", "value")
     value: T
 
     def __init__(self, command: Command[T], by: str, on_conflict: OnConflict = OnConflict.REPEAT_ALL) -> None:
         self.command, self.by, self.on_conflict, self.done = command, by, on_conflict, False
         self.error: Exception | None = None
-        self.used = slice(0)  # Its part of `Batch.used`.
+        self.used = slice(0)  # Its part of `UnitOfWork.used`.
 
     def result(self) -> T:
         if self.error is not None:
@@ -68,10 +68,10 @@ class _Spoiled(Exception):
 
 
 class Writer:
-    def __init__(self, store: Store, committed: Callable[[Batch], None]) -> None:
+    def __init__(self, store: Store, committed: Callable[[UnitOfWork], None]) -> None:
         self.store, self._committed = store, committed
-        self._memory = Memory()
-        self._waiting: deque[Job[Any]] = deque()
+        self._cache = AggregateCache()
+        self._waiting: deque[Submission[Any]] = deque()
         self._turn = threading.Condition()
         self._committing = False
 
@@ -80,29 +80,29 @@ class Writer:
 
         `invite` wakes an idle worker, which gets a moment to commit the command along with its own claim.
         """
-        job = Job(command, by)
-        self.run([job], invite)
-        return job.result()
+        submission = Submission(command, by)
+        self.run([submission], invite)
+        return submission.result()
 
-    def run(self, jobs: Sequence[Job[Any]], invite: Callable[[], None] | None = None) -> None:
+    def run(self, submissions: Sequence[Submission[Any]], invite: Callable[[], None] | None = None) -> None:
         """Gives each job its value or its error. They run in order, but for one that a conflict repeats."""
         try:
             with self._turn:
-                self._waiting.extend(jobs)
+                self._waiting.extend(submissions)
                 if invite and not self._committing:
                     invite()
                     self._turn.wait(_INVITATION_SECONDS)
-            for job in reversed(jobs):
-                while not job.done:
-                    self._lead_unless_done(job)
+            for submission in reversed(submissions):
+                while not submission.done:
+                    self._lead_unless_done(submission)
         except BaseException:
             with self._turn:  # Interrupted: nobody is waiting for these any more.
-                abandoned = set(jobs)
-                self._waiting = deque(job for job in self._waiting if job not in abandoned)
+                abandoned = set(submissions)
+                self._waiting = deque(submission for submission in self._waiting if submission not in abandoned)
             raise
 
-    def _lead_unless_done(self, own: Job[Any]) -> None:
-        taken: list[Job[Any]] = []
+    def _lead_unless_done(self, own: Submission[Any]) -> None:
+        taken: list[Submission[Any]] = []
         try:
             with self._turn:
                 while self._committing and not own.done:
@@ -115,96 +115,103 @@ class Writer:
         finally:
             if taken:
                 with self._turn:
-                    self._waiting.extendleft(job for job in reversed(taken) if not job.done)
+                    self._waiting.extendleft(submission for submission in reversed(taken) if not submission.done)
                     self._committing = False
                     self._turn.notify_all()
 
-    def _commit_some(self, jobs: list[Job[Any]]) -> None:
+    def _commit_some(self, submissions: list[Submission[Any]]) -> None:
         """Ends with one commit, or with every job failed."""
         patience, conflicts, tries = _Patience(), set[str](), 0
         losses, wanted, asked_for = 0, set[str](), set[str]()
-        while jobs := [job for job in jobs if not job.done]:
-            batch = None
+        while submissions := [submission for submission in submissions if not submission.done]:
+            work = None
             try:
                 if wanted:  # A worker that runs quick steps commits more often than anyone else can read and commit.
                     self.store.commit(Changes(memos=[(PRIORITY + stream, 0, stream) for stream in wanted]))
                     wanted, asked_for = set(), asked_for | wanted
-                self._memory.clear_if_full()
-                batch = Batch(self.store, self._memory, conflicts)
-                ran = self._decide(batch, jobs, patience)
-                head = self._commit(batch, ran, patience, asked_for)
+                self._cache.clear_if_full()
+                work = UnitOfWork(self.store, self._cache, conflicts)
+                ran = self._decide(work, submissions, patience)
+                head = self._commit(work, ran, patience, asked_for)
             except (StaleRead, _Spoiled) as error:
-                assert batch is not None
-                batch.discard()
+                assert work is not None
+                work.discard()
                 if isinstance(error, StaleRead):
                     conflicts |= error.keys
-                    self._memory.clear() if HISTORY in error.keys else self._memory.evict(error.keys)
+                    self._cache.clear() if HISTORY in error.keys else self._cache.evict(error.keys)
                     if _are_executions(error.keys) and (losses := losses + 1) >= _LOSSES_BEFORE_PRIORITY:
-                        read = batch.checks().versions
+                        read = work.checks().versions
                         wanted = {stream for stream, version in read if version and _are_executions([stream])}
                     if (tries := tries + 1) > 1:  # Fewer at once, so that one command's conflicts stop no other.
-                        jobs = jobs[: -(-len(jobs) // 2)]
+                        submissions = submissions[: -(-len(submissions) // 2)]
                     if not patience.after_conflict(tries):
                         _fail(
-                            jobs, StoreUnavailable(f"Others kept changing what this reads for {CONFLICT_SECONDS:g} s.")
+                            submissions,
+                            StoreUnavailable(f"Others kept changing what this reads for {CONFLICT_SECONDS:g} s."),
                         )
             except BaseException as error:
-                self._memory.clear()
+                self._cache.clear()
                 if not isinstance(error, Exception):
                     raise
-                if isinstance(error, RowRefused) and len(jobs) > 1:  # Fewer, until the one that it is for is alone.
-                    jobs = jobs[: len(jobs) // 2]
+                if (
+                    isinstance(error, RowRefused) and len(submissions) > 1
+                ):  # Fewer, until the one that it is for is alone.
+                    submissions = submissions[: len(submissions) // 2]
                 elif not (isinstance(error, ConnectionLost) and patience.after_disconnect()):
-                    _fail(jobs, error)
+                    _fail(submissions, error)
             else:
-                batch.committed(head)
-                for job in ran:
-                    job.done = True
-                return self._committed(batch)
+                work.committed(head)
+                for submission in ran:
+                    submission.done = True
+                return self._committed(work)
         return None
 
-    def _decide(self, batch: Batch, jobs: list[Job[Any]], patience: "_Patience") -> list[Job[Any]]:
+    def _decide(
+        self, work: UnitOfWork, submissions: list[Submission[Any]], patience: "_Patience"
+    ) -> list[Submission[Any]]:
         ran = []
-        for job in jobs:
-            recorded, used, batch.by = len(batch.records), len(batch.used), job.by
+        for submission in submissions:
+            recorded, used, work.by = len(work.records), len(work.used), submission.by
             try:
-                job.value, job.error = job.command(batch), None
+                submission.value, submission.error = submission.command(work), None
             except StoreUnavailable:
                 raise
             except Exception as error:
-                job.error = error
-                if len(batch.records) != recorded or not isinstance(error, (InvalidArgument, NotAllowed)):
-                    checks = batch.checks()  # It may only have met states of different ages.
+                submission.error = error
+                if len(work.records) != recorded or not isinstance(error, (InvalidArgument, NotAllowed)):
+                    checks = work.checks()  # It may only have met states of different ages.
                     checks.versions, checks.versions_with_priority = [], checks.versions
                     self._send(checks, patience)
-                    job.done = True
+                    submission.done = True
                     raise _Spoiled from error
-            job.used = slice(used, len(batch.used))
-            ran.append(job)
-            if batch.payload_bytes > MAX_COMMIT_PAYLOAD_BYTES or len(batch.records) > MAX_COMMIT_EVENTS:
+            submission.used = slice(used, len(work.used))
+            ran.append(submission)
+            if work.payload_bytes > MAX_COMMIT_PAYLOAD_BYTES or len(work.records) > MAX_COMMIT_EVENTS:
                 break
         return ran
 
-    def _commit(self, batch: Batch, ran: list[Job[Any]], patience: "_Patience", asked_for: set[str]) -> Head | None:
+    def _commit(
+        self, work: UnitOfWork, ran: list[Submission[Any]], patience: "_Patience", asked_for: set[str]
+    ) -> Head | None:
         """Takes the jobs that a conflict repeats out of `ran`, and sends the rest again as they were decided."""
         while True:
             try:
-                changes = batch.changes()
+                changes = work.changes()
                 if asked_for:
                     changes.take_priority(asked_for)
                 return self._send(changes, patience)
             except StaleRead as conflict:
                 stale = conflict.keys
-                affected = [job for job in ran if not stale.isdisjoint(batch.used[job.used])]
+                affected = [submission for submission in ran if not stale.isdisjoint(work.used[submission.used])]
                 if (
-                    not batch.is_divisible
+                    not work.is_divisible
                     or not _are_executions(stale)
-                    or any(job.on_conflict is OnConflict.REPEAT_ALL for job in affected)
+                    or any(submission.on_conflict is OnConflict.REPEAT_ALL for submission in affected)
                 ):
                     raise
-                batch.withdraw(stale)
-                repeated = {job for job in affected if job.on_conflict is OnConflict.REPEAT}
-                ran[:] = [job for job in ran if job not in repeated]
+                work.withdraw(stale)
+                repeated = {submission for submission in affected if submission.on_conflict is OnConflict.REPEAT}
+                ran[:] = [submission for submission in ran if submission not in repeated]
 
     def _send(self, changes: Changes, patience: "_Patience") -> Head | None:
         """A commit whose reply was lost is sent again. If the first had landed, the second conflicts with it."""
@@ -271,7 +278,7 @@ def _are_executions(keys: Iterable[str]) -> bool:
     return all(key.startswith(ExecutionState.prefix) for key in keys)
 
 
-def _fail(jobs: list[Job[Any]], error: Exception) -> None:
-    for job in jobs:
-        if not job.done:
-            job.error, job.done = error, True
+def _fail(submissions: list[Submission[Any]], error: Exception) -> None:
+    for submission in submissions:
+        if not submission.done:
+            submission.error, submission.done = error, True

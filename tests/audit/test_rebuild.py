@@ -107,7 +107,7 @@ def test_reruns_schedules_and_retention_go_on_after_every_projection_was_dropped
     assert len(ledger.list(flow="hourly")) == 1
 
 
-def test_a_lost_chore_lane_is_reported(ledger):
+def test_a_lost_maintenance_lane_is_reported(ledger):
     launch(ledger, Script(Policy(retention="30m"), schedule=Schedule(every="1h")))
     assert ledger.verify().ok
     run(ledger, "DELETE FROM {lanes}")

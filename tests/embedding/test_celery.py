@@ -194,7 +194,7 @@ def test_a_dispatcher_and_a_worker_declare_the_queue_as_the_app_defines_it(
 
 
 def test_a_task_keeps_a_steps_result_through_an_outage(ledger, engine, monkeypatch):
-    flow, calls, writer = Flow("orders"), [], ledger._core.node.writer
+    flow, calls, writer = Flow("orders"), [], ledger._core.runtime.writer
     submit = writer.submit
 
     def fail_once(*_):
@@ -216,7 +216,7 @@ def test_a_task_whose_claim_was_recovered_elsewhere_tells_its_step_to_stop(url, 
         def charge(ctx):
             ledger.pause()
             ledger._core.submit(
-                lambda batch: attempts.lose(batch, batch.execution("order-1"), batch.flow("orders")), "test"
+                lambda work: attempts.lose(work, work.execution("order-1"), work.flow("orders")), "test"
             )
             told.put(ctx.sleep(60))
 

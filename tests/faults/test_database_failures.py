@@ -156,9 +156,9 @@ def test_after_an_outage_workers_get_a_lease_to_show_that_they_live(own_postgres
             gate.wait_until_reached()
             own_postgres.restart()
             with Ledger(url) as newcomer:
-                node, workers = newcomer._core.node, newcomer._core.store.database.tables.workers
+                runtime, workers = newcomer._core.runtime, newcomer._core.store.database.tables.workers
                 newcomer._core.store.database.rows(workers.update().values(expires_at=0).returning(workers.c.id))
-                node.writer.submit(lambda batch: node.ticker._sweeper.sweep(batch, ()), "test")
+                runtime.writer.submit(lambda work: runtime.ticker._sweeper.sweep(work, ()), "test")
                 assert reasons(newcomer) == []
             gate.open()
             assert len(ledger.wait("order-1").attempts) == 1

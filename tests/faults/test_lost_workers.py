@@ -85,8 +85,10 @@ def test_a_step_that_outlasts_many_leases_starts_once(url, clock):
             for _ in range(10):
                 clock.advance("1m")
                 for worker in (one, other):
-                    node = worker._core.node
-                    node.writer.submit(lambda batch, node=node: node.ticker._sweeper.sweep(batch, ["order-1"]), "test")
+                    runtime = worker._core.runtime
+                    runtime.writer.submit(
+                        lambda work, runtime=runtime: runtime.ticker._sweeper.sweep(work, ["order-1"]), "test"
+                    )
             gate.open()
             assert one.wait("order-1").status == "succeeded"
     assert starts == [1]
@@ -124,16 +126,16 @@ def test_a_failure_reported_twice_is_counted_once(ledger):
     ledger.register(Script(presets.fixed(3, "1m")).flow)
     ledger.start("orders", id="order-1")
 
-    def claim(batch):
-        attempts.claim(batch, batch.execution("order-1"), batch.flow("orders"))
-        return batch.execution("order-1").claim
+    def claim(work):
+        attempts.claim(work, work.execution("order-1"), work.flow("orders"))
+        return work.execution("order-1").claim
 
     failure = Report(
         ledger._core.submit(claim, "w"), "fetch", 1, None, Failed(ErrorKind.TIMEOUT, error_detail("E", ""))
     )
     for _ in range(2):
         ledger._core.submit(
-            lambda batch: attempts.report(batch, batch.execution("order-1"), batch.flow("orders"), failure), "w"
+            lambda work: attempts.report(work, work.execution("order-1"), work.flow("orders"), failure), "w"
         )
     assert events(ledger).count("StepFailed") == 1
     assert [decision.facts["number"] for decision in ledger.why("order-1")] == [1]

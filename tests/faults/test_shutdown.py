@@ -58,7 +58,7 @@ def test_a_task_that_is_cancelled_while_its_worker_stops_is_not_a_failure(ledger
     async def charge(ctx):
         if not began.is_set():
             began.set()
-            await asyncio.to_thread(eventually, lambda: ledger._core.node.runner.stopping)
+            await asyncio.to_thread(eventually, lambda: ledger._core.runtime.runner.stopping)
             asyncio.current_task().cancel()
             await asyncio.Event().wait()
 

@@ -41,9 +41,9 @@ FAULTS = {
     "a hold is never recorded": (
         DEFAULT, "note_hold", "pending.hold is not hold.reason", "False", "no true cause on record"),
     "a lost attempt gets no decision": (
-        DEFAULT, "lose", "settle(work, execution, flow)", "pass", "A decision is missing"),
+        DEFAULT, "lose", "record_decisions(work, execution, flow)", "pass", "A decision is missing"),
     "a claim does not check the flow again": (
-        DEFAULT, "is_ready", "settle(work, execution, flow)", "pass", "A decision is missing"),
+        DEFAULT, "is_ready", "record_decisions(work, execution, flow)", "pass", "A decision is missing"),
     "a stale worker is not fenced off": (
         DEFAULT, "report", "claim != execution.claim", "not execution.claim", "late report"),
     "a cancelled attempt goes on": (
@@ -99,17 +99,17 @@ FAULTS = {
     "a sixth manual rerun": (
         PABBLY, "manual_refusal", "used >= limit", "used > limit", "(manual_limit)"),
     "a spent budget leaves the flow on": (
-        MAKE, "settle", "if decision.switches_off", "if False", "called for FlowSwitchedOff"),
+        MAKE, "record_decisions", "if decision.switches_off", "if False", "called for FlowSwitchedOff"),
     "a fourth rerun at once": (
         MAKE, "limit_hold", "reruns >= limits.reruns", "reruns > limits.reruns", "(parallel_limit)"),
     "steps share one count": (
         FLOWIZE, "Budget._count", 'self._policy.count_per == "step"', "False", "call for RerunScheduled"),
     "the error handler is never started": (
-        FLOWIZE, "settle", "if handler and decision", "if False and decision", "called for ExecutionStarted"),
+        FLOWIZE, "record_decisions", "if handler and decision", "if False and decision", "called for ExecutionStarted"),
     "a rerun uses a checkpoint meant for recovery": (
         ADEPTIA, "Progress.last_checkpoint", " and for_recovery", "", "(no_checkpoint)"),
     "the breaker opens late": (
-        BREAKER, "note_failure", "gauge.failures >=", "gauge.failures >", "called for BreakerOpened"),
+        BREAKER, "note_failure", "state.failures >=", "state.failures >", "called for BreakerOpened"),
     "the breaker never lets a probe through": (
         BREAKER, "_breaker_hold", "flow.breaker_open and any(", "flow.breaker_open or any(", "cause"),
 }

@@ -193,4 +193,4 @@ def test_an_idle_worker_takes_no_turn_for_work_that_is_held(ledger, clock):
     ledger.start("line", id="c")
     pass_time(ledger, clock, "30m")
     assert [reasons(ledger, id) for id in "bc"] == [["code_missing"], ["sequential"]]
-    assert ledger._core.node.ticker.seconds_until_work(ledger._core.node.ticker.poll()) > 3600
+    assert ledger._core.runtime.ticker.seconds_until_work(ledger._core.runtime.ticker.poll()) > 3600

@@ -149,8 +149,8 @@ def test_a_place_that_is_freed_while_a_hold_is_decided_is_taken(ledger, other, c
 def test_a_claim_is_counted_once_by_a_later_look_of_its_commit(ledger, other):
     save(ledger, concurrency={"attempts": 3})
     start(ledger, "a", "b", "c")
-    looks = [writer.Job(partial(claim_due, claimant=Claimant(room, lambda *_: True)), "go") for room in (1, 3)]
-    ledger._core.node.writer.run(looks)
+    looks = [writer.Submission(partial(claim_due, claimant=Claimant(room, lambda *_: True)), "go") for room in (1, 3)]
+    ledger._core.runtime.writer.run(looks)
     assert [ids(look.value.assignments) for look in looks] == [["a"], ["b", "c"]]
 
 
@@ -242,11 +242,11 @@ def test_a_cancel_repeats_only_its_own_report_of_a_workers_commit(ledger, other)
     script, decided = Script(steps=["fetch", "charge"]), Counter()
     ledger.register(script.flow)
     start(ledger, *"abcdef")
-    ticker, runner, call = ledger._core.node.ticker, ledger._core.node.runner, ReportOutcome.__call__
+    ticker, runner, call = ledger._core.runtime.ticker, ledger._core.runtime.runner, ReportOutcome.__call__
 
-    def counted(report, batch):
+    def counted(report, work):
         decided[report.execution_id, report.step] += 1
-        return call(report, batch)
+        return call(report, work)
 
     def once_all_have_returned(*args, tick=ticker.tick, **options):
         eventually(lambda: runner.gather() or len(runner.results) == len(runner.runs))

@@ -2,7 +2,7 @@ import pytest
 
 from rerun_ledger import LedgerError
 from rerun_ledger.domain.execution import requests
-from rerun_ledger.scheduler.writing.writer import Job
+from rerun_ledger.scheduler.writing.writer import Submission
 from support.flows import Script, launch
 from support.history import behind_its_back, unreadable
 
@@ -19,13 +19,13 @@ def commit_as_host(ledger, id, flow, at=7):
 
 def starts(ids, labels=lambda id: None):
     return [
-        Job(lambda batch, id=id: requests.start(batch, batch.flow("orders"), [(id, b"1")], labels(id)), "test")
+        Submission(lambda work, id=id: requests.start(work, work.flow("orders"), [(id, b"1")], labels(id)), "test")
         for id in ids
     ]
 
 
 def check_only_3_fails(ledger, jobs):
-    ledger._core.node.writer.run(jobs)
+    ledger._core.runtime.writer.run(jobs)
     with pytest.raises(LedgerError, match="refused a row"):
         jobs[3].result()
     assert ({each.id for each in ledger.list()}, ledger.verify().problems) == (set("012456"), [])

@@ -6,7 +6,7 @@ from rerun_ledger import ErrorRule, Flow, Ledger, Policy
 from rerun_ledger.adapters.sql.log import histories
 from rerun_ledger.adapters.sql.log.mapper import LedgerMapper
 from rerun_ledger.domain.execution import progress
-from rerun_ledger.scheduler.writing.unit_of_work import Batch
+from rerun_ledger.scheduler.writing.unit_of_work import UnitOfWork
 from support.flows import Script, launch
 from support.history import BUSY, read_rows
 
@@ -68,7 +68,7 @@ def test_a_report_on_an_execution_that_left_the_cache_reads_no_finished_items(le
     with Ledger(url, clock=clock) as other:
         job = other.engine("executor", flows=["orders"]).report(job.token, 299)
     with Ledger(url, clock=clock) as other:
-        assert Batch(other._core.store).execution("order-1").progress.results["send", 1].output.count(b",") == 299
+        assert UnitOfWork(other._core.store).execution("order-1").progress.results["send", 1].output.count(b",") == 299
     assert job.outputs["send"] == list(range(300))
 
 
@@ -111,7 +111,7 @@ def test_one_commit_loads_only_some_of_many_large_executions_and_all_finish(ledg
     ids = [f"order-{number}" for number in range(12)]
     run(ledger, loop(60, fails_at={55}, output=lambda item: "x" * 100), ids)
     monkeypatch.setattr(histories, limit, most)
-    assert 0 < len(Batch(ledger._core.store).preload_some(ids)) <= 4
+    assert 0 < len(UnitOfWork(ledger._core.store).preload_some(ids)) <= 4
     rerun(ledger, clock)
     assert {each.status for each in ledger.list()} == {"succeeded"}
 

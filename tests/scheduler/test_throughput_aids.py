@@ -55,7 +55,7 @@ def looked_ahead(ledger, engine, real_time):
     [job] = engine.claim()
     for _ in range(7):
         job = engine.report(job.token, claim_next=True)
-    [ahead] = ledger._core.node.external_claims._look_aheads.values()
+    [ahead] = ledger._core.runtime.external_claims._look_aheads.values()
     assert ahead.next_ids(1) == [queued[8]]
     return job, queued[8:]
 

@@ -14,9 +14,9 @@ def test_flows_take_turns_before_their_tenants(ledger, concurrency):
     ledger.register(Script(Policy(concurrency={"attempts": 1, "label": "tenant"}), steps=["sync"]).flow)
     ledger.register(Script(name="mail", steps=["send"]).flow)
 
-    def start_tenants(batch):
+    def start_tenants(work):
         for number in range(LANES_PER_LOOK * 2):
-            requests.start(batch, batch.flow("orders"), [(str(number), b"1")], {"tenant": str(number)})
+            requests.start(work, work.flow("orders"), [(str(number), b"1")], {"tenant": str(number)})
 
     ledger._core.submit(start_tenants, "test")
     ledger.start("mail", id="letter")
@@ -30,7 +30,7 @@ def test_refused_batches_leave_nothing_in_the_cache(ledger):
     for round in range(5):
         with pytest.raises(Conflict):
             ledger.start_many("orders", range(501), ids=[*(f"{round}-{n}" for n in range(500)), "taken"])
-    assert [stream for stream in ledger._core.node.writer._memory.aggregates if stream.startswith("e:")] == []
+    assert [stream for stream in ledger._core.runtime.writer._cache.aggregates if stream.startswith("e:")] == []
 
 
 def test_every_reason_for_a_hold_sorts_before_rows_that_are_not_held():

@@ -5,7 +5,7 @@ import pytest
 from rerun_ledger import Conflict, Ledger
 from rerun_ledger.domain.execution import requests
 from rerun_ledger.scheduler.writing import writer
-from rerun_ledger.scheduler.writing.writer import Job
+from rerun_ledger.scheduler.writing.writer import Submission
 from support.flows import Script
 from support.processes import Gate
 from support.servers import eventually
@@ -21,18 +21,18 @@ def commits(ledger):
 
 
 def start(id, input=b"1"):
-    return Job(lambda batch: requests.start(batch, batch.flow("orders"), [(id, input)]), "test")
+    return Submission(lambda work: requests.start(work, work.flow("orders"), [(id, input)]), "test")
 
 
 def test_callers_who_wait_together_share_one_commit(ledger, commits):
     gate = Gate()
-    threads = [threading.Thread(target=ledger._core.submit, args=(lambda batch: gate.hold(), "test"))]
+    threads = [threading.Thread(target=ledger._core.submit, args=(lambda work: gate.hold(), "test"))]
     threads[0].start()
     gate.wait_until_reached()
     for _ in range(20):
         threads.append(threading.Thread(target=ledger.start, args=["orders"]))
         threads[-1].start()
-    eventually(lambda: len(ledger._core.node.writer._waiting) >= 20)
+    eventually(lambda: len(ledger._core.runtime.writer._waiting) >= 20)
     gate.open()
     for thread in threads:
         thread.join()
@@ -40,27 +40,27 @@ def test_callers_who_wait_together_share_one_commit(ledger, commits):
 
 
 def test_a_conflict_fails_alone(ledger, commits):
-    jobs = [start("a"), start("a", b"2"), start("b")]
-    ledger._core.node.writer.run(jobs)
-    assert [type(job.error) for job in jobs] == [type(None), Conflict, type(None)]
+    submissions = [start("a"), start("a", b"2"), start("b")]
+    ledger._core.runtime.writer.run(submissions)
+    assert [type(submission.error) for submission in submissions] == [type(None), Conflict, type(None)]
     assert commits == [2]
 
 
 def test_a_command_that_breaks_halfway_leaves_nothing_and_fails_alone(ledger, commits):
-    def break_halfway(batch):
-        start("half").command(batch)
+    def break_halfway(work):
+        start("half").command(work)
         raise RuntimeError("a bug")
 
-    jobs = [start("a"), Job(break_halfway, "test"), start("b")]
-    ledger._core.node.writer.run(jobs)
-    assert [type(job.error) for job in jobs] == [type(None), RuntimeError, type(None)]
+    submissions = [start("a"), Submission(break_halfway, "test"), start("b")]
+    ledger._core.runtime.writer.run(submissions)
+    assert [type(submission.error) for submission in submissions] == [type(None), RuntimeError, type(None)]
     assert {each.id for each in ledger.list()} == {"a", "b"}
     assert ledger.verify().ok
 
 
 def test_a_batch_is_capped_in_bytes(ledger, commits, monkeypatch):
     monkeypatch.setattr(writer, "MAX_COMMIT_PAYLOAD_BYTES", 250)
-    ledger._core.node.writer.run([start(str(number), b"1" * 100) for number in range(7)])
+    ledger._core.runtime.writer.run([start(str(number), b"1" * 100) for number in range(7)])
     assert commits == [3, 3, 1]
 
 

@@ -126,7 +126,7 @@ def unreadable(ledger, stream, version=1, name="FromANewerRelease"):
         where = c.stream == stream, c.version == version
         real = connection.execute(tables.events.select().where(*where)).one().name
         connection.execute(tables.events.update().where(*where).values(name=name))
-    ledger._core.node.writer._memory.clear()
+    ledger._core.runtime.writer._cache.clear()
     yield
     with behind_its_back(ledger) as (connection, tables):
         connection.execute(tables.events.update().where(*where).values(name=real))

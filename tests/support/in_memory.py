@@ -6,13 +6,13 @@ from rerun_ledger.domain.enums import ErrorKind
 from rerun_ledger.domain.events import Decision, Recorded
 from rerun_ledger.domain.execution import attempts, requests
 from rerun_ledger.domain.execution.outcomes import Failed, Listed, Report, Succeeded
-from rerun_ledger.domain.execution.owed_decisions import settle
+from rerun_ledger.domain.execution.owed_decisions import record_decisions
 from rerun_ledger.domain.flow import requests as flow_requests
 from rerun_ledger.domain.flow.definition import Definition
 from rerun_ledger.domain.flow.state import FlowState, LedgerState
 from rerun_ledger.domain.times import parse_duration
 from rerun_ledger.domain.wording.decisions import explain
-from rerun_ledger.domain.work import Gauge, Work
+from rerun_ledger.domain.work import BreakerState, Work
 from support.flows import START
 
 
@@ -25,7 +25,7 @@ class Run(Work):
 
     def __init__(self, policy, *steps, draw=0):
         self.now, self.by, self.log = START, "test", []
-        self._known, self._gauge, self._draw = {}, Gauge(), draw
+        self._known, self._breaker_state, self._draw = {}, BreakerState(), draw
         self.orders = self.define("orders", policy, *steps)
         requests.start(self, self.orders, [("order-1", b"null")])
         self.order = self.execution("order-1")
@@ -54,8 +54,8 @@ class Run(Work):
     def ledger(self):
         return LedgerState("")
 
-    def gauge(self, flow):
-        return self._gauge
+    def breaker_state(self, flow):
+        return self._breaker_state
 
     def draw(self):
         return self._draw
@@ -101,7 +101,7 @@ class Run(Work):
 
     def set_policy(self, policy):
         flow_requests.set_policy(self, self.orders, policy)
-        settle(self, self.order, self.orders)
+        record_decisions(self, self.order, self.orders)
         return self
 
     @property

@@ -20,7 +20,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerOptions:
     target: str
     concurrency: int
     threads: int
@@ -34,7 +34,7 @@ class _Stop(BaseException):
     """Raised in the main thread, which only ever waits."""
 
 
-def work(job: Job, lifeline: int | None) -> int:
+def work(options: WorkerOptions, lifeline: int | None) -> int:
     """`lifeline` is a socket to the supervisor: a byte on it says "ready", and its closing says "stop"."""
     stopping = False
 
@@ -56,38 +56,41 @@ def work(job: Job, lifeline: int | None) -> int:
         listen()
         if lifeline is not None:
             _stop_when_cut(lifeline)
-        with _open(job) as ledger, ledger.worker(job.concurrency, job.grace, threads=job.threads) as worker:
+        with (
+            _open(options) as ledger,
+            ledger.worker(options.concurrency, options.grace, threads=options.threads) as worker,
+        ):
             try:
                 listen()  # The user's module may have set handlers of its own, or swallowed a stop.
-                log.info("Working for %s on %r.", job.target, ledger)
+                log.info("Working for %s on %r.", options.target, ledger)
                 if lifeline is not None:
                     with suppress(ConnectionError):
                         os.write(lifeline, b"!")
-                if job.drain:
-                    ledger.drain(job.concurrency, threads=job.threads)
+                if options.drain:
+                    ledger.drain(options.concurrency, threads=options.threads)
                     log.info("Nothing is running or due.")
                 else:
                     worker.wait()
                 stopping = True
             except _Stop:
-                log.info("Stopping. Steps under way get %s to finish.", short_duration(job.grace))
+                log.info("Stopping. Steps under way get %s to finish.", short_duration(options.grace))
         log.info("Stopped.")
     return Exit.OK
 
 
-def _open(job: Job) -> Ledger:
+def _open(options: WorkerOptions) -> Ledger:
     if shared.db is not None:
         os.environ[DB_VARIABLE] = database_url()  # For a module that opens its own ledger.
     opened: list[Ledger] = []
 
     def open_ledger() -> Ledger:
-        opened.append(open_for_writing(create=True, **({} if job.lease is None else {"lease": job.lease})))
+        opened.append(open_for_writing(create=True, **({} if options.lease is None else {"lease": options.lease})))
         return opened[0]
 
-    ledger = ledger_for(job.target, open_ledger)
-    if job.lease is not None and ledger not in opened:
-        raise InvalidArgument(f"{job.target} opens its own Ledger, so --lease cannot apply. Pass lease= to it.")
-    start_logging(job.quiet)
+    ledger = ledger_for(options.target, open_ledger)
+    if options.lease is not None and ledger not in opened:
+        raise InvalidArgument(f"{options.target} opens its own Ledger, so --lease cannot apply. Pass lease= to it.")
+    start_logging(options.quiet)
     return ledger
 
 

@@ -13,7 +13,7 @@ from ....domain.times import short_duration
 from ..exits import Exit
 from ..options import DB_VARIABLE, shared
 from .logs import log, start_logging
-from .process import STOP_SIGNALS, Job
+from .process import STOP_SIGNALS, WorkerOptions
 
 _POLL_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 30.0
@@ -33,12 +33,12 @@ class _Place:
 
 
 class Supervisor:
-    def __init__(self, job: Job, count: int) -> None:
-        self._job, self._places = job, [_Place() for _ in range(count)]
+    def __init__(self, worker: WorkerOptions, count: int) -> None:
+        self._worker, self._places = worker, [_Place() for _ in range(count)]
         self._stopping = self._hurried = False
 
     def run(self) -> int:
-        start_logging(self._job.quiet)
+        start_logging(self._worker.quiet)
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
         try:
@@ -74,7 +74,7 @@ class Supervisor:
         if code is None:
             return True
         place.lifeline.close()
-        if code == Exit.OK and self._job.drain:
+        if code == Exit.OK and self._worker.drain:
             return False
         healthy = now - place.start_at > _HEALTHY_AFTER_SECONDS
         place.pause = 0.25 if healthy else min(max(place.pause * 2, 0.25), _LONGEST_PAUSE_SECONDS)
@@ -97,24 +97,36 @@ class Supervisor:
         return place.process, place.lifeline
 
     def _command(self, lifeline: int) -> list[str]:
-        job = self._job
+        worker = self._worker
         values = {
-            "concurrency": job.concurrency,
-            "threads": job.threads,
-            "grace": short_duration(job.grace),
-            "lease": None if job.lease is None else short_duration(job.lease),
+            "concurrency": worker.concurrency,
+            "threads": worker.threads,
+            "grace": short_duration(worker.grace),
+            "lease": None if worker.lease is None else short_duration(worker.lease),
             "zone": shared.zone,
             "lifeline": lifeline,
         }
         options = [f"--{name}={value}" for name, value in values.items() if value is not None]
-        flags = [f"--{name}" for name, on in (("drain", job.drain), ("quiet", job.quiet), ("json", shared.json)) if on]
-        return [sys.executable, "-P", "-m", "rerun_ledger.adapters.cli", "worker", *options, *flags, "--", job.target]
+        flags = [
+            f"--{name}" for name, on in (("drain", worker.drain), ("quiet", worker.quiet), ("json", shared.json)) if on
+        ]
+        return [
+            sys.executable,
+            "-P",
+            "-m",
+            "rerun_ledger.adapters.cli",
+            "worker",
+            *options,
+            *flags,
+            "--",
+            worker.target,
+        ]
 
     def _stop_all(self) -> None:
         processes = [place.process for place in self._places if place.process]
         for process in processes:
             process.terminate()
-        give_up_at = time.monotonic() + self._job.grace.total_seconds() + _EXIT_SECONDS
+        give_up_at = time.monotonic() + self._worker.grace.total_seconds() + _EXIT_SECONDS
         for process in processes:
             while process.poll() is None and not self._hurried and time.monotonic() < give_up_at:
                 time.sleep(_POLL_SECONDS / 4)

@@ -61,7 +61,7 @@ def _end(column: sa.ColumnElement[Any], pick: Any) -> sa.ScalarSelect[Any]:
     return sa.select(pick(column)).scalar_subquery()
 
 
-class Walk:
+class IndexScan:
     def __init__(self, read: Read, wanted: Wanted, limit: int, oldest_first: bool) -> None:
         self._read, self._wanted, self._limit, self._oldest_first = read, wanted, limit, oldest_first
         self._tables = read.database.tables

@@ -11,7 +11,7 @@ from ....domain.names import checked_labels, checked_name, label_text
 from ....domain.times import as_utc, to_micros
 from ....projections.tables.listing import ListingRow
 from ..dialects.database import Database, unindexed
-from .index_scan import Walk, Wanted, read_by_index
+from .index_scan import IndexScan, Wanted, read_by_index
 
 MAX_PAGE = 10_000
 _FEW = 1000
@@ -54,7 +54,7 @@ class Finder:
         """By position, so a page costs the same however deep it lies."""
         wanted, limit = _checked(filter), _checked_limit(limit)
         after = None if after is None else _checked_number(after, "after", 0, 2**62)
-        return read_by_index(self._database, lambda read: Walk(read, wanted, limit, oldest_first).rows(after))
+        return read_by_index(self._database, lambda read: IndexScan(read, wanted, limit, oldest_first).rows(after))
 
     def due(self, flow: str | None, until: datetime | None, limit: int) -> list[ListingRow]:
         c, limit = self._tables.executions.c, _checked_limit(limit)
