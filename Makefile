@@ -12,6 +12,7 @@ QUICK_TESTS = \
 	tests/embedding/test_celery.py::test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly \
 	tests/files/test_policy_files.py tests/kit/test_for_users.py \
 	tests/rules/test_schedules.py tests/rules/test_values.py tests/store/test_recorder.py \
+	tests/store/test_connections.py tests/store/test_host_settings.py \
 	tests/steps/test_event_loops.py tests/steps/test_failures.py tests/steps/test_isolation.py \
 	tests/steps/test_masking.py tests/values \
 	tests/web/test_api.py tests/web/test_pages.py tests/web/test_serving.py
