@@ -13,8 +13,8 @@ from ...domain.enums import AttemptKind
 from ...domain.execution.state import ExecutionState
 from ...domain.times import to_micros
 
-NOT_HELD = "unheld"
-"""Sorts after every reason for a hold, so rows that were held come first in their lane."""
+NOT_HELD = "~"
+"""The last character of ASCII. It sorts after any reason for a hold, so rows once held come first in their lane."""
 
 SET_ASIDE = "set_aside"
 """The track of the lane of executions that are set aside. Its rows never come due."""

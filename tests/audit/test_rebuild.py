@@ -50,7 +50,7 @@ DAMAGE = [
     "UPDATE {executions} SET id = 'renamed', labels = 'not JSON' WHERE id = 'clean'",
     "UPDATE {executions} SET position = position + 100000 WHERE id = 'held'",
     "UPDATE {due} SET due_at = due_at + 1",
-    "INSERT INTO {due} (position, id, lane, hold, due_at) VALUES (-5, 'ghost', 'nowhere', 'unheld', 0)",
+    "INSERT INTO {due} (position, id, lane, hold, due_at) VALUES (-5, 'ghost', 'nowhere', '~', 0)",
     "INSERT INTO {labels} VALUES ('tenant=other', 2)",
     "UPDATE {tallies} SET executions = executions + 1",
     "INSERT INTO {activity} VALUES (1, 'failed', 7)",

@@ -35,8 +35,7 @@ def test_refused_batches_leave_nothing_in_the_cache(ledger):
 
 def test_every_reason_for_a_hold_sorts_before_rows_that_are_not_held():
     """The index of due rows rests on it. Any reason may come to be one for a hold."""
-    never_holds = {Reason.WORKER_LOST}
-    assert [reason for reason in Reason if reason >= NOT_HELD and reason not in never_holds] == []
+    assert max(Reason) < NOT_HELD
 
 
 @pytest.mark.parametrize("edited_to", [None, "30m", "2h"])

@@ -14,7 +14,7 @@ _RENAMED = (
 
 
 def upgrade(operations: Operations, schema: str | None) -> None:
-    """It rewrites no table, so it takes the same time however long the history is."""
+    """It rewrites only the rows of pending work, so it takes the same time however long the history is."""
     # A projection that is missing is for `rebuild` to make.
     present = set(sa.inspect(operations.get_bind()).get_table_names(schema))
     for table, old, new in _RENAMED:
@@ -23,6 +23,8 @@ def upgrade(operations: Operations, schema: str | None) -> None:
     if "rerun_due" in present:
         for column in ("reserved_at", "reserved_by"):
             operations.add_column("rerun_due", sa.Column(column, _Number), schema=schema)
+        due = sa.table("rerun_due", hold := sa.column("hold"), schema=schema)
+        operations.execute(due.update().where(hold == "unheld").values(hold="~"))
     if "rerun_lanes" in present:
         _index_lanes(operations, schema)
     operations.create_table(
