@@ -84,6 +84,11 @@ def test_links_and_named_tests_exist(page):
     assert [name for name in re.findall(r"`(test_\w+)`", prose) if f"def {name}(" not in tests] == []
 
 
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    assert named and [path for path in named if not (ROOT / path).exists()] == []
+
+
 def test_the_api_reference_names_everything_public():
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", (ROOT / "docs/reference/api.md").read_text()))))
     methods = {name for name in dir(rerun_ledger.Ledger) if not name.startswith("_")}
