@@ -5,6 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ...projections.tables.due import NOT_HELD
+
 FORMAT = 2
 """The stored format that this release writes. It reads every earlier one, and migrates it before writing."""
 
@@ -25,6 +27,15 @@ A filter by time costs a seek for each stretch outside it, and a walk within the
 # On SQLite only INTEGER makes a primary key the row id. "C" compares bytes, as SQLite does.
 _Number = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+class _Format1Hold(sa.TypeDecorator[str]):
+    """Format 1 has a word for `NOT_HELD`, which a read-only ledger still meets."""
+
+    impl, cache_ok = _Text, True
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return NOT_HELD if value == "unheld" else value
 
 
 class Tables:
@@ -78,7 +89,7 @@ class Tables:
         self.due = self._table(
             "due",
             _key("position", _Number),
-            *_required(id=_Text, lane=_Text, hold=_Text, due_at=_Number),
+            *_required(id=_Text, lane=_Text, hold=_Text if self.format > 1 else _Format1Hold(), due_at=_Number),
             *(_optional(reserved_at=_Number, reserved_by=_Number) if self.format > 1 else ()),
         )
         self._index(self.due, "lane", "hold", "due_at", "position")

@@ -23,7 +23,7 @@ def upgrade(operations: Operations, schema: str | None) -> None:
     if "rerun_due" in present:
         for column in ("reserved_at", "reserved_by"):
             operations.add_column("rerun_due", sa.Column(column, _Number), schema=schema)
-        due = sa.table("rerun_due", hold := sa.column("hold"), schema=schema)
+        due = sa.table("rerun_due", hold := sa.column("hold", sa.Text), schema=schema)
         operations.execute(due.update().where(hold == "unheld").values(hold="~"))
     if "rerun_lanes" in present:
         _index_lanes(operations, schema)
