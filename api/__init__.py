@@ -28,7 +28,7 @@ from rerun_ledger.domain.errors import (
     UnstorableValue,
     WaitTimeout,
 )
-from rerun_ledger.domain.execution.state import Attempt
+from rerun_ledger.domain.execution.parts import Attempt
 from rerun_ledger.domain.flow.definition import ErrorRule
 from rerun_ledger.domain.flow.schedule import Schedule
 from rerun_ledger.domain.policy.model import Breaker, Concurrency, Errors, Manual, Policy, Recovery

@@ -11,8 +11,9 @@ from ..policy.decisions import LOGIC
 from ..work import Work
 from .outcomes import Completed, Failed, Listed, Outcome, Report, Succeeded, error_detail, retry_after_seconds
 from .owed_decisions import record_decisions
+from .parts import Failure
 from .setting_aside import set_aside, set_aside_if_unreadable
-from .state import ExecutionState, Failure
+from .state import ExecutionState
 from .walk import Action, Move, Walk
 
 _FOR_WORKERS = (Action.RUN, Action.LIST_ITEMS, Action.JOIN)

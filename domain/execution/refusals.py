@@ -5,7 +5,8 @@ from typing import Any
 
 from ..enums import Reason, Status
 from ..flow.state import FlowState
-from .state import ExecutionState, Pending
+from .parts import Pending
+from .state import ExecutionState
 
 Refusal = tuple[Reason, dict[str, Any]]
 

@@ -11,7 +11,7 @@ from ..events import RerunScheduled
 from .progress import Visit
 
 if TYPE_CHECKING:
-    from .state import Failure
+    from .parts import Failure
 
 
 @dataclass(slots=True)

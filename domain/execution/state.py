@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from .. import events as e
 from ..aggregate import Aggregate, folds
-from ..enums import LIVE, AttemptKind, Ending, ErrorKind, Reason, Restart, Status
+from ..enums import LIVE, AttemptKind, Ending, Reason, Restart, Status
+from .parts import Attempt, Failure, Pending, Suspended
 from .progress import Loop, Progress, Result, Visit
 from .spending import Spent
 
@@ -18,59 +18,6 @@ if TYPE_CHECKING:
 _NONE: frozenset[Visit] = frozenset()
 
 NEVER_DUE = datetime(9999, 1, 1, tzinfo=UTC)
-
-
-@dataclass(slots=True)
-class Attempt:
-    """One pass through the flow. `ending` stays None while it runs, and when it succeeds."""
-
-    number: int
-    kind: AttemptKind
-    flow_version: int
-    started_at: datetime
-    worker: str
-    ended_at: datetime | None = None
-    ending: Ending | None = None
-
-
-class Failure(NamedTuple):
-    ending: Ending
-    step: str
-    at: datetime
-    error: ErrorKind | None = None
-    status: int | None = None
-    retry_after: float | None = None
-    detail: bytes | None = None
-    retryable: bool = True
-    visit: int = 1
-    item: int | None = None
-
-    @classmethod
-    def of(cls, event: e.StepFailed, at: datetime, detail: bytes | None = None) -> Failure:
-        error = event.error, event.status, event.retry_after, detail, event.retryable is None
-        return cls(Ending.ERROR, event.step, at, *error, event.visit, event.item)
-
-
-@dataclass(slots=True)
-class Pending:
-    """What a worker should pick up next. Without a kind, it is the rest of the present attempt."""
-
-    kind: AttemptKind | None
-    due_at: datetime
-    grant: e.RerunScheduled | None = None
-    hold: Reason | None = None
-    dropped: int = 0  # Slots dropped since the grant.
-    step: str | None = None  # Where the present attempt stands.
-
-
-class Suspended(NamedTuple):
-    """How an unfinished execution stood when it was set aside."""
-
-    status: Status
-    pending: Pending | None
-    claim: int
-    decision: e.Decision | None
-    closing: Reason | None
 
 
 class ExecutionState(Aggregate):

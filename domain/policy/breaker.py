@@ -4,7 +4,8 @@ from datetime import timedelta
 
 from ..enums import Reason
 from ..events import BreakerClosed, BreakerOpened
-from ..execution.state import ExecutionState, Pending
+from ..execution.parts import Pending
+from ..execution.state import ExecutionState
 from ..flow.state import FlowState
 from ..work import Work
 

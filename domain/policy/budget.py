@@ -3,8 +3,9 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+from ..execution.parts import Failure
 from ..execution.spending import Spent
-from ..execution.state import ExecutionState, Failure
+from ..execution.state import ExecutionState
 from ..flow.definition import ErrorRule
 from .model import Policy
 

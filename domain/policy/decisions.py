@@ -11,8 +11,9 @@ from typing import Any
 from ..enums import AttemptKind, Ending, Reason, Restart, Status
 from ..events import Decision, ManualRerunRefused, RerunNotScheduled, RerunScheduled, SlotDropped, shared
 from ..execution.own_ids import handler_id
+from ..execution.parts import Failure, Pending
 from ..execution.refusals import REFUSED_WHILE, Refusal, manual_refusal, window_is_open
-from ..execution.state import ExecutionState, Failure, Pending
+from ..execution.state import ExecutionState
 from ..flow.state import FlowState
 from .budget import Budget, Timing, is_too_late, next_retry, step_deadline
 

@@ -8,7 +8,8 @@ from ...domain import events as e
 from ...domain.enums import LIVE, AttemptKind, Status
 from ...domain.errors import DamagedLog
 from ...domain.execution.own_ids import is_variant
-from ...domain.execution.state import ExecutionState, Pending
+from ...domain.execution.parts import Pending
+from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState
 from ...domain.policy.admission import limit_key_of
 from ...domain.policy.decisions import LOGIC, decide

@@ -8,7 +8,8 @@ import orjson
 
 from ...domain import events as e
 from ...domain.enums import Ending, ErrorKind, Reason, Status
-from ...domain.execution.state import Attempt, ExecutionState
+from ...domain.execution.parts import Attempt
+from ...domain.execution.state import ExecutionState
 from ...domain.flow.definition import Definition
 from ...domain.flow.state import FlowState
 from ...domain.policy.model import Policy

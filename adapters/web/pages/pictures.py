@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import count, pairwise
 
 from ....domain.enums import AttemptKind, Ending, Status
-from ....domain.execution.state import Attempt
+from ....domain.execution.parts import Attempt
 from ....projections.views.outlook import Outlook
 from ....projections.views.records import Execution
 from ...ledger.monitoring import Hour
