@@ -18,11 +18,11 @@ from ...projections.tables.due import DueRow, lane_with
 from ..maintenance.lanes import MAINTENANCE, PIECE, maintain
 from ..steps.registry import steps_ahead
 from ..worker.blocked_steps import Hung
-from ..worker.lease import someone_holds
 from ..writing.changes import LIMITS, LaneRow
 from ..writing.guards import resumptions_guard
 from ..writing.unit_of_work import UnitOfWork
 from .assignments import Assignment
+from .code_holders import CodeHolders
 from .holds import DueLane, Holds, is_in_lane, load_due
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ def claim_due(work: UnitOfWork, claimant: Claimant, read_lanes: bool = True) -> 
     newly_due = [each for each in work.projector.newly_due(work.now) if not rows or len(each.attempts) == 1]
     claims = _claim_at_once(work, claimant, newly_due[: max(claimant.room, 0)])
     if rows:
-        _Look(work, claimant, claims).over(rows)
+        _Look(work, claimant, claims, rows).run()
     elif read_lanes:
         work.evict_unclaimed()  # Other workers have taken them.
     return _confirmed(work, claims)
@@ -130,13 +130,15 @@ def _assign(work: UnitOfWork, claimant: Claimant, execution: ExecutionState, flo
 
 
 class _Look:
-    def __init__(self, work: UnitOfWork, claimant: Claimant, so_far: Claims) -> None:
-        self._work, self._claimant = work, claimant
+    def __init__(self, work: UnitOfWork, claimant: Claimant, so_far: Claims, rows: list[LaneRow]) -> None:
+        self._work, self._claimant, self._rows = work, claimant, rows
+        self._code_holders = CodeHolders(work, {row.flow for row in rows})
         self._claims, self._room = so_far, claimant.room - len(so_far.assignments)
         self._may_run_apart = claimant.may_run_apart
         self._holds = Holds(work, claimant.hung)
 
-    def over(self, rows: list[LaneRow]) -> None:
+    def run(self) -> None:
+        rows = self._rows
         work, claims, start, room, open_lanes = self._work, self._claims, len(self._work.records), self._room, []
         work.preload_flows(row.flow for row in rows)
         for row in self._flow_by_flow(rows):
@@ -182,7 +184,7 @@ class _Look:
         if self._claimant.has_code(flow.id, steps):
             due.thread_share = self._claimant.thread_share(flow.id, steps)
             return due
-        if someone_holds(self._work, flow.id, steps) or not self._hold(due, Hold(Reason.CODE_MISSING)):
+        if self._code_holders.anyone_has(flow.id, steps) or not self._hold(due, Hold(Reason.CODE_MISSING)):
             self._claims.foreign_lanes.append(row.key)
         return None
 

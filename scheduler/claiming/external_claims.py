@@ -8,6 +8,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -122,16 +123,23 @@ class ExternalClaims:
     ) -> Held | None:
         """Returns the claim's next move. Without an outcome the attempt is handed back.
 
-        Once the claim is over it returns None or, with `then_claim`, a new claim made in the same commit.
+        Once the claim is over it returns None or, with `then_claim`, a new claim, made in the same commit if it can
+        be. A repeated report makes none, since nobody may be waiting for its answer.
         """
 
-        def command(work: UnitOfWork) -> Held | None:
+        def command(work: UnitOfWork) -> tuple[Held | None, Claims | None]:
+            stood = then_claim and _stands(work.execution(ticket.execution_id), ticket)
             held = _report(ticket, outcome, can_run, work)
-            if held or not then_claim:
-                return held
-            return next(iter(self._claim(*then_claim, False, work)[1]), None)
+            if held or not (stood and then_claim):
+                return held, None
+            claims, new = self._claim(*then_claim, False, work)
+            return next(iter(new), None), claims
 
-        return self._writer.submit(command, ticket.worker)
+        held, claims = self._writer.submit(command, ticket.worker)
+        if then_claim and not held and claims and claims.more:  # Such as a lane that this commit has woken.
+            with suppress(StoreUnavailable):  # The report stands.
+                return next(iter(self.claim(*then_claim)), None)
+        return held
 
     def renew(self, executor: Executor, deadlines: Sequence[tuple[Ticket, datetime | None]]) -> list[bool]:
         """Says of each claim whether it still stands. One that is past its move's deadline has timed out."""

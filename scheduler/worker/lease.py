@@ -11,15 +11,13 @@ from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from itertools import count
 
-import orjson
-
 from ...domain.errors import InvalidArgument, LedgerError
 from ...domain.flow import requests as flow_requests
-from ...domain.flow.definition import Definition, StepSpec
+from ...domain.flow.definition import Definition
 from ...domain.times import EPOCH, seconds_or_duration, to_micros
 from ..claiming.assignments import Term
 from ..steps.flows import StepCode
-from ..steps.registry import STEP_TYPES, Registration, StepRegistry, covers, holding
+from ..steps.registry import Registration, StepRegistry, holding
 from ..writing.changes import Holding, WorkerRow
 from ..writing.unit_of_work import UnitOfWork
 from ..writing.writer import Writer
@@ -169,14 +167,3 @@ def _keep(beat: "weakref.WeakMethod[Callable[[], None]]", stop: threading.Event,
     while not stop.wait(interval) and (method := beat()):
         method()
         del method
-
-
-def someone_holds(work: UnitOfWork, flow: str, steps: list[StepSpec]) -> bool:
-    """Whether any running worker has the code for these steps."""
-    held: dict[str, set[str]] = {
-        row.id: set() for row in work.store.workers() if row.working and row.expires_at > work.micros
-    }
-    for each in work.store.holdings([flow, STEP_TYPES]):
-        if each.worker in held:
-            held[each.worker].update(orjson.loads(each.signatures))
-    return any(covers(signatures, steps) for signatures in held.values())

@@ -3,6 +3,7 @@
 import gc
 from datetime import timedelta
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -39,6 +40,39 @@ def test_a_report_claims_the_next_execution_in_the_same_commit(ledger, engine):
     assert (job.execution_id, ledger.get(first).status, len(commits)) == (second, "succeeded", 1)
     assert engine.report(job.token, claim_next=True) is None
     assert ledger.verify().ok
+
+
+def test_a_repeated_report_claims_nothing(ledger, engine):
+    ledger.start_many("orders", range(3))
+    [job] = engine.claim()
+    assert engine.report(job.token, claim_next=True)
+    assert engine.report(job.token, claim_next=True) is None
+    assert len(ledger.list(status="running")) == 1
+
+
+@pytest.mark.parametrize("concurrency", [{"attempts": 1}, {"sequential": True}])
+def test_a_report_claims_the_place_that_it_frees(ledger, engine, concurrency):
+    ledger.set_policy("orders", presets.fixed(1, "0s").replace(concurrency=concurrency))
+    ids, claimed = ledger.start_many("orders", range(8)), []
+    [job] = engine.claim()
+    while job:
+        claimed.append(job.execution_id)
+        job = engine.report(job.token, claim_next=True)
+    assert claimed == ids
+
+
+def test_a_claim_asks_once_who_has_the_code_of_other_flows(ledger, engine):
+    for name in "abc":
+        flow = Flow(name)
+        flow.use("mail", name="send")
+        ledger.save_flow(flow, 0)
+    assert ledger.engine("mailer", step_types=["mail"]).claim() == []
+    ids = [ledger.start(name) for name in "abc"]
+    store = ledger._core.store
+    with patch.object(store, "holdings", wraps=store.holdings) as holdings:
+        assert engine.claim() == []
+    assert holdings.call_count == 1
+    assert [ledger.get(id).held_by for id in ids] == [None] * 3
 
 
 def test_a_report_of_a_failure_claims_its_rerun(ledger, engine):

@@ -216,8 +216,10 @@ def test_a_cancelled_wait_for_the_standby_is_not_acknowledged(unconfirmed, pair)
         assert [each.id for each in unconfirmed.list()] == [started.result()]
 
 
-def test_ctrl_c_in_the_wait_for_the_standby_leaves_the_start_unacknowledged(unconfirmed, pair):
+def test_ctrl_c_in_the_wait_for_the_standby_leaves_the_start_unacknowledged(unconfirmed, pair, request):
     primary, standby = pair
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
 
     def interrupt():
         eventually(lambda: primary.ask(f"SELECT pid {IN_SYNC_WAIT}"))
