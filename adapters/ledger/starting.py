@@ -13,8 +13,8 @@ from ...domain.errors import BatchTooLarge, InvalidArgument
 from ...domain.execution import requests
 from ...domain.names import checked_labels, checked_name
 from ...scheduler.commands.starts import StartExecutions
+from ...scheduler.garbage import CollectionThreshold
 from ...scheduler.maintenance.inbox import InboxFirst
-from ...scheduler.worker.garbage import fewer_collections
 from .core import Core
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def _start(
     command, actor = StartExecutions(flow_name, starts, own_labels, ids_are_new), checked_name(by, "by")
     while True:
         try:
-            with fewer_collections(len(starts)):
+            with CollectionThreshold(len(starts)):
                 return core.runtime.start(command, actor)
         except InboxFirst:
             core.absorb_inbox()

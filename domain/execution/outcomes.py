@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
@@ -68,12 +69,17 @@ class Trace(NamedTuple):
 
 def error_detail(type_name: str, message: str, trace: Trace | None = None, logs: Sequence[str] = ()) -> bytes:
     """The payload of a failure. Any type and message can be recorded; `logs` must already be masked and bounded."""
-    detail: dict[str, object] = {"type": excerpt(type_name, 200), "message": excerpt(message, MAX_ERROR_LENGTH)}
+    detail: dict[str, object] = {"type": _type_name(type_name), "message": excerpt(message, MAX_ERROR_LENGTH)}
     if trace:
         detail["traceback"], detail["outline"] = trace
     if logs:
         detail["logs"] = list(logs)
     return orjson.dumps(detail)
+
+
+@lru_cache(maxsize=512)
+def _type_name(name: str) -> str:
+    return excerpt(name, 200)
 
 
 def retry_after_seconds(asked: RetryAfter | None, now: datetime) -> float | None:

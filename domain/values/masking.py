@@ -73,7 +73,8 @@ _SHAPES = re.compile(
 def masked(text: str) -> str:
     if "@" in text:
         text = _URL.sub(_without_userinfo, text)
-    text = _UNNAMED.sub(_hidden, text)
+    if "@" in text or "%40" in text or "-u" in text or "header value" in text:
+        text = _UNNAMED.sub(_hidden, text)
     if "=" in text or ":" in text or "," in text or "%" in text or "--" in text:
         text = _without_named_values(text)
     return _SHAPES.sub(_hidden, text)

@@ -50,6 +50,7 @@ _UNREACHABLE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN, errno.EHO
 _RESPONSES = ("response", "resp", "http_response", "raw_response")
 _STATUSES = ("status_code", "http_status", "http_status_code", "http_code", "statusCode")
 _SIGNS_OF_HTTP = ("headers", "url", "uri", "request", *_RESPONSES)
+_LEAD_TO_STATUS = frozenset({*_RESPONSES, *_STATUSES, "status", "code", "errcode"})
 _HTTP_NAME = re.compile(r"HTTP|Http")
 _API_NAME = re.compile(r"HTTP|Http|API|Api")
 
@@ -66,9 +67,10 @@ _MYSQL_CONNECTION_ERRORS = (2002, 2003, 2006, 2013)
 def recognise(error: BaseException) -> Verdict | None:
     """None if only its cause can tell."""
     kind = _kind_of(error)
-    if _is_garbled_reply(error):
+    classes: tuple[type, type] = type(error), type(error.__cause__)
+    if _is_garbled_reply(*classes):
         return Verdict(ErrorKind.CONNECTION)
-    if verdict := _by_status(error):
+    if _may_have_status(error) and (verdict := _by_status(error)):
         return verdict
     if kind is ErrorKind.CONNECTION:
         # urllib, requests and stripe wrap timeouts in their connection errors.
@@ -91,7 +93,10 @@ def with_causes(error: BaseException) -> Iterator[BaseException]:
 
 def _carried_by(error: BaseException) -> BaseException | None:
     """An error that this one holds. A `__context__` alone is no cause: it may have been dealt with."""
-    return next((each for each in (*error.args, *vars(error).values()) if isinstance(each, BaseException)), None)
+    for each in (*error.args, *vars(error).values()):
+        if isinstance(each, BaseException):
+            return each
+    return None
 
 
 def _kind_of(error: BaseException) -> ErrorKind | None:
@@ -123,6 +128,20 @@ def _kind_by_code(error: BaseException) -> ErrorKind | None:
         if unanswered or (error.args and error.args[0] in _MYSQL_CONNECTION_ERRORS):
             return ErrorKind.CONNECTION
     return None
+
+
+def _may_have_status(error: BaseException) -> bool:
+    """Spares most errors the search."""
+    error_class: type = type(error)
+    return _class_may_have_status(error_class) or not _LEAD_TO_STATUS.isdisjoint(vars(error))
+
+
+@lru_cache(maxsize=512)
+def _class_may_have_status(error_class: type) -> bool:
+    own = {name for base in error_class.__mro__ if base.__module__ != "builtins" for name in vars(base)}
+    return _package(error_class) == "urllib3" or not own.isdisjoint(
+        {*_LEAD_TO_STATUS, "__getattr__", "__getattribute__"}
+    )
 
 
 def _by_status(error: BaseException) -> Verdict | None:
@@ -169,9 +188,10 @@ def _by_aws_reply(reply: Mapping[str, Any], metadata: Mapping[str, Any]) -> Verd
     return Verdict(ErrorKind.HTTP, status, asked) if _is_failure(status) else None
 
 
-def _is_garbled_reply(error: BaseException) -> bool:
+@lru_cache(maxsize=512)
+def _is_garbled_reply(error_class: type, cause_class: type) -> bool:
     """aiohttp makes up a status of 400 for a reply that it cannot parse."""
-    kinds = (*type(error).__mro__, *type(error.__cause__).__mro__)
+    kinds = (*error_class.__mro__, *cause_class.__mro__)
     return any(each.__name__ == "HttpProcessingError" and _package(each) == "aiohttp" for each in kinds)
 
 

@@ -35,6 +35,9 @@ _STEP_MACHINERY = ("rerun_ledger.scheduler.", "rerun_ledger.domain.", "rerun_led
 _CAUSED, _DURING = "Caused by", "Raised while handling"
 
 
+_Place = tuple[str, int | None, str, str]  # File, line, function and module.
+
+
 class _Frame(NamedTuple):
     place: str
     source: str
@@ -100,26 +103,14 @@ class _Writer:
         self._text(indent, f"{title}: {excerpt(message, MAX_TEXT)}" if message else title)
 
     def frames(self, indent: str, walk: Iterable[tuple[FrameType, int]]) -> None:
-        frames = [
-            _frame(frame.f_code.co_filename, line or 0, frame.f_code.co_name, module)
-            for frame, line in walk
-            if not (module := _module(frame)).startswith(self._hidden)
-        ]
-        if self._written <= 1 and all(frame.library for frame in frames):
-            self._folds_libraries = False  # The user's code is installed too, and cannot be told apart.
-        rows: list[_Frame | str] = []
-        for is_folded, run in groupby(frames[:-1], lambda frame: self._folds_libraries and bool(frame.library)):
-            if is_folded:
-                rows.append(f"… through {', '.join(dict.fromkeys(str(frame.library) for frame in run))}")
-            else:
-                rows += run
-        for row in _both_ends(rows + frames[-1:], MAX_FRAMES):
-            if isinstance(row, _Frame):
-                self._both(f"{indent}  {row.place}")
-                if row.source:
-                    self._traceback.append(f"{indent}    {row.source}")
-            else:
-                self._both(f"{indent}  {row}" if isinstance(row, str) else f"{indent}  … {row:,} more frames")
+        places = tuple(
+            [((code := frame.f_code).co_filename, line, code.co_name, _module(frame)) for frame, line in walk]
+        )
+        traceback, outline, self._folds_libraries = _frame_lines(
+            places, indent, self._hidden, self._folds_libraries, self._written <= 1
+        )
+        self._traceback += traceback
+        self._outline += outline
 
     def _error(self, error: BaseException, indent: str, label: str) -> None:
         self._written += 1
@@ -142,6 +133,30 @@ class _Writer:
     def _both(self, line: str) -> None:
         self._traceback.append(line)
         self._outline.append(line)
+
+
+@lru_cache(maxsize=128)  # In an outage, thousands of steps fail at the same place.
+def _frame_lines(
+    places: tuple[_Place, ...], indent: str, hidden: tuple[str, ...], folds_libraries: bool, is_first: bool
+) -> tuple[list[str], list[str], bool]:
+    """For the traceback and for the outline, and whether libraries' frames are still to be folded."""
+    frames = [_frame(*place) for place in places if not place[-1].startswith(hidden)]
+    if is_first and all(frame.library for frame in frames):
+        folds_libraries = False  # The user's code is installed too, and cannot be told apart.
+    rows: list[_Frame | str] = []
+    for is_folded, run in groupby(frames[:-1], lambda frame: folds_libraries and bool(frame.library)):
+        if is_folded:
+            rows.append(f"… through {', '.join(dict.fromkeys(str(frame.library) for frame in run))}")
+        else:
+            rows += run
+    traceback, outline = [], []
+    for row in _both_ends(rows + frames[-1:], MAX_FRAMES):
+        text = row.place if isinstance(row, _Frame) else row if isinstance(row, str) else f"… {row:,} more frames"
+        outline.append(f"{indent}  {text}")
+        traceback.append(outline[-1])
+        if isinstance(row, _Frame) and row.source:
+            traceback.append(f"{indent}    {row.source}")
+    return traceback, outline, folds_libraries
 
 
 def _module(frame: FrameType) -> str:
@@ -176,7 +191,8 @@ def _type_name(module: str, name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _frame(path: str, line: int, function: str, module: str) -> _Frame:
+def _frame(path: str, line: int | None, function: str, module: str) -> _Frame:
+    line = line or 0
     is_installed = path.startswith((_STANDARD_LIBRARY, "<frozen ")) or not {
         "site-packages",
         "dist-packages",

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from ...domain.errors import LedgerError, NotAllowed
 from ..failures.tracebacks import log_error
+from ..garbage import CollectionThreshold
 from ..ports import Store
 from .event_loops import StepLoop
-from .garbage import fewer_collections
 from .runner import Runner
 from .tasks import calling_task
 from .tick import Ticker, TickReport
@@ -102,11 +102,11 @@ class WorkerLoop:
 
     def _run(self) -> None:
         self._ticker.begin()
-        with self._store.listening(self.expect_work):
-            self._work()
+        with self._store.listening(self.expect_work), CollectionThreshold() as threshold:
+            self._work(threshold)
         self._wind_down()
 
-    def _work(self) -> None:
+    def _work(self, threshold: CollectionThreshold) -> None:
         failures = 0
         while True:
             self._runner.let_quick_steps_finish()
@@ -121,8 +121,9 @@ class WorkerLoop:
                 self._runner.configure(max(each.threads for each in active), active[0].variables, event_loop)
             capacity = max((each.concurrency for each in active), default=0)
             try:
-                with fewer_collections(len(self._runner.runs)):
-                    report = self._ticker.tick(capacity, stopping=not active, check_rest=bool(drains))
+                threshold.suit(len(self._runner.runs))
+                report = self._ticker.tick(capacity, stopping=not active, check_rest=bool(drains))
+                threshold.suit(report.moves)
                 failures = 0
                 if interrupt := self._runner.interrupt:
                     self._runner.interrupt = None

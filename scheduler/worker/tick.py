@@ -44,6 +44,7 @@ class TickReport(NamedTuple):
     more: bool  # Another tick would find work at once.
     at_rest: bool  # Nothing is running, here or elsewhere, and nothing is due. Known only if asked for.
     awaits_hung_steps: bool  # But for work that must wait for steps which were given up on.
+    moves: int  # How many outcomes it recorded, and claims it made.
 
 
 class Ticker:
@@ -110,7 +111,7 @@ class Ticker:
         if self._is_draining and not (stopping or more or runner.runs or claims.no_room):
             backlog = self.poll(with_running=True)
             at_rest = not backlog.has_running and (bool(claims.skipped_ids) or self.seconds_until_work(backlog) > 0)
-        return TickReport(more, at_rest, awaits_hung_steps)
+        return TickReport(more, at_rest, awaits_hung_steps, len(moves) + len(claimed))
 
     def poll(self, with_running: bool = False) -> Backlog:
         self._poll_at = time.monotonic() + POLL_PAUSE_SECONDS

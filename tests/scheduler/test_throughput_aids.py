@@ -11,7 +11,6 @@ from rerun_ledger import Flow, Ledger, presets
 from rerun_ledger.adapters.sql.queries import scheduler_queries
 from rerun_ledger.scheduler.claiming import look_ahead
 from rerun_ledger.scheduler.worker import pace
-from rerun_ledger.scheduler.worker.garbage import fewer_collections
 from support.flows import events
 
 
@@ -136,11 +135,12 @@ def test_workers_leave_work_to_others_only_under_load_and_not_for_long(real_time
     assert worker.deference == seconds
 
 
-def test_the_hosts_threshold_for_collections_is_restored_after_a_large_tick():
-    before = gc.get_threshold()
-    with fewer_collections(1):
-        assert gc.get_threshold() == before
-    with pytest.raises(ConnectionError), fewer_collections(500):
-        assert gc.get_threshold() > before
-        raise ConnectionError
-    assert gc.get_threshold() == before
+@pytest.mark.parametrize(("executions", "is_raised"), [(3, False), (200, True)])
+def test_the_hosts_threshold_for_collections_is_raised_only_during_large_ticks(ledger, executions, is_raised):
+    flow, before, seen = Flow("orders"), gc.get_threshold(), set()
+    for name in "abc":
+        flow.step(name=name)(lambda ctx: seen.add(gc.get_threshold()))
+    ledger.register(flow)
+    ledger.start_many("orders", range(executions))
+    ledger.drain()
+    assert (seen != {before}, gc.get_threshold()) == (is_raised, before)
