@@ -68,10 +68,6 @@ class Task:
         self.log = StepLog()
         self._taken = threading.Lock()
 
-    @property
-    def is_pending(self) -> bool:
-        return not self._taken.locked()
-
     def is_on_this_loop(self) -> bool:
         """Whether blocking the calling thread would block the step's event loop."""
         try:
