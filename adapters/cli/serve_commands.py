@@ -39,7 +39,7 @@ def serve(
     doorkeeper = Doorkeeper(read_tokens(tokens) if tokens else {})
     with open_reader(export, lists=True) if read_only else open_for_writing() as ledger:
         listener = Listener(host, port, url)
-        server = listener.server(standalone_app(ledger, doorkeeper, listener.hosts, shared.zone))
+        server = listener.server(standalone_app(ledger, doorkeeper, listener.hosts, shared.zone, listener.url))
         link = listener.url + doorkeeper.invite(user)
         if not listener.is_loopback and not listener.url.startswith("https:"):
             say("Other machines can reach this port, and it is not encrypted. Put HTTPS in front.", stderr=True)

@@ -107,7 +107,8 @@ def check_same_origin(request: Request) -> None:
     if site is not None:
         foreign = site not in ("same-origin", "none")
     else:
-        foreign = origin is not None and origin.partition("://")[2] != request.headers.get("host")
+        is_elsewhere = origin not in (None, request.app.state.console.public_url)
+        foreign = is_elsewhere and str(origin).partition("://")[2] != request.headers.get("host")
     if foreign and request.method not in _READING:
         raise HTTPException(403, "This request came from another site, so nothing was done.")
 

@@ -16,10 +16,15 @@ from .app import create_app
 from .signing_in import Doorkeeper
 
 
-def standalone_app(ledger: Ledger, doorkeeper: Doorkeeper, hosts: Collection[str], zone: tzinfo = UTC) -> FastAPI:
-    """Answers only under the names in `hosts`, so that a page elsewhere cannot point its own name at it."""
+def standalone_app(
+    ledger: Ledger, doorkeeper: Doorkeeper, hosts: Collection[str], zone: tzinfo = UTC, url: str | None = None
+) -> FastAPI:
+    """Answers only under the names in `hosts`, so that a page elsewhere cannot point its own name at it.
+
+    `url` is the address that people reach it at, which a proxy may not pass on.
+    """
     app = create_app(ledger, doorkeeper.identify, zone=zone)
-    app.state.console.signs_in = True
+    app.state.console.signs_in, app.state.console.public_url = True, url
     app.include_router(doorkeeper.routes())
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=list(hosts), www_redirect=False)
     return app

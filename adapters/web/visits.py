@@ -49,6 +49,7 @@ class Console:
     zone: tzinfo
     collector: LedgerCollector
     signs_in: bool = False  # It has sign-in pages of its own, having no host.
+    public_url: str | None = None  # Where it has no host, and was told.
     verifying: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -65,6 +66,12 @@ class Visit:
     def by(self) -> str:
         assert self.user is not None
         return self.user.name
+
+    @property
+    def is_https(self) -> bool:
+        """Anyone's header is believed, since a false one only keeps cookies from its own sender."""
+        forwarded = self.request.headers.get("x-forwarded-proto", "").partition(",")[0]
+        return "https" in (self.request.scope["scheme"], forwarded, (self.console.public_url or "").partition(":")[0])
 
     @property
     def form(self) -> FormData:

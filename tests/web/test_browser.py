@@ -1,57 +1,18 @@
-"""The console in headless Chromium, as `rerun-ledger serve` runs it."""
+"""The console in headless Chromium, as `rerun-ledger serve` runs it, and in a host behind a proxy."""
 
 import re
-import shutil
 from datetime import timedelta
 from urllib.parse import quote
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from rerun_ledger import Flow, StepError, presets
-from rerun_ledger.adapters.web.serving import Listener, standalone_app
-from rerun_ledger.adapters.web.signing_in import Doorkeeper
-from rerun_ledger.web import User
-from support.console import open_shop, running
+from support.console import open_shop
+from support.deployments import also_hosted
 from support.flows import Script, launch
-from support.programs import require
 
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 MARKUP = "<img src=x onerror=alert(1)>\"'</pre><b id=planted>"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    path = require(shutil.which("chromium"), "Chromium")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=FLAGS) as browser:
-        yield browser
-
-
-@pytest.fixture
-def sign_in(chromium, lone_ledger):
-    """Also fails the test on any script error, breach of the security policy or request to elsewhere."""
-    doorkeeper, listener, troubles = Doorkeeper({}), Listener("127.0.0.1", 0), []
-
-    def open_page(role, **options):
-        page = chromium.new_page(base_url=url, **options)
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and troubles.append(message.text))
-        page.on("request", lambda request: request.url.startswith(url) or troubles.append(request.url))
-        page.goto(doorkeeper.invite(User("ops", role)))
-        return page
-
-    with running(listener, standalone_app(lone_ledger, doorkeeper, listener.hosts)) as url:
-        yield open_page
-        for context in chromium.contexts:
-            context.close()
-    assert troubles == []
+pytestmark = also_hosted
 
 
 def button(page, name):

@@ -49,8 +49,7 @@ def render(visit: Visit, template: str, status_code: int = 200, **context: Any) 
 
 def set_cookie(visit: Visit, response: Response, name: str, value: str) -> None:
     """Lax, so that a link to an execution in a chat or an alert opens signed in."""
-    secure = visit.request.scope["scheme"] == "https"
-    response.set_cookie(name, value, path=visit.root or "/", secure=secure, httponly=True, samesite="lax")
+    response.set_cookie(name, value, path=visit.root or "/", secure=visit.is_https, httponly=True, samesite="lax")
 
 
 def brief(seconds: float) -> str:
