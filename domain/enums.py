@@ -98,6 +98,7 @@ class Reason(StrEnum):
     OUTSIDE_HOURS = "outside_hours"
     BREAKER_OPEN = "breaker_open"
     PAUSED = "paused"
+    FLOW_PAUSED = "flow_paused"
     CODE_MISSING = "code_missing"
     KEY_MISSING = "key_missing"
     STEPS_HUNG = "steps_hung"

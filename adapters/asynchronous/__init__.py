@@ -1,5 +1,6 @@
 """The ledger for asyncio. Each call is the blocking one, made on a thread."""
 
-from .ledger import AsyncEngine, AsyncLedger
+from .engine import AsyncEngine
+from .ledger import AsyncLedger
 
 __all__ = ["AsyncEngine", "AsyncLedger"]

@@ -27,7 +27,6 @@ from ...scheduler.worker.hooks import AroundStep, checked_hook
 from ...scheduler.worker.loop import INTERRUPT_GRACE_SECONDS
 from ...scheduler.worker.pools import DEFAULT_THREADS
 from ...scheduler.worker.tasks import calling_task
-from ..engine import Engine
 from ..following import Alert, Follower, Subscription
 from ..following.alerts import DEFAULT_TRIES
 from ..following.follower import POLL_SECONDS
@@ -37,6 +36,7 @@ from ..ledger.starting import IfExists
 from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS, AroundStepFunction, run_drain, run_worker
 from ..sql.log.keyring import Keys
 from .bridge import Wrapper, awaited, awaited_function, entered, in_thread, iterated, own_thread
+from .engine import AsyncEngine
 from .waits import Waits
 
 if TYPE_CHECKING:
@@ -54,22 +54,6 @@ class Options(TypedDict, total=False):
     lease: float | timedelta | str
     max_batch_bytes: int
     keys: Keys | None
-
-
-class AsyncEngine(Wrapper[Engine]):
-    """An `Engine`, to await."""
-
-    def __init__(self, engine: Callable[[], Engine]) -> None:
-        self._engine = engine
-
-    def _blocking(self) -> Engine:
-        return self._engine()
-
-    claim = awaited(Engine.claim)
-    report = awaited(Engine.report)
-    parallel_jobs = awaited(Engine.parallel_jobs)
-    heartbeat = awaited(Engine.heartbeat)
-    hand_back = awaited(Engine.hand_back)
 
 
 def _opening(open: Callable[P, Ledger]) -> Callable[P, Coroutine[Any, Any, "AsyncLedger"]]:
@@ -129,6 +113,8 @@ class AsyncLedger(Wrapper[Ledger]):
     confirm_retention = awaited(Ledger.confirm_retention)
     switch_off = awaited(Ledger.switch_off)
     switch_on = awaited(Ledger.switch_on)
+    pause_flow = awaited(Ledger.pause_flow)
+    resume_flow = awaited(Ledger.resume_flow)
     delete_flow = awaited(Ledger.delete_flow)
     pause = awaited(Ledger.pause)
     resume = awaited(Ledger.resume)

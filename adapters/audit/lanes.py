@@ -65,6 +65,8 @@ def _would_be_woken(hold: str, limit_key: str, flow: FlowState, past: Past) -> b
     """A lane may sleep past its due work while something holds that work, and wakes it on letting go."""
     if hold == Reason.PAUSED:
         return past.ledger_before(LAST).paused
+    if hold == Reason.FLOW_PAUSED:
+        return flow.pause is not None
     if hold == Reason.FLOW_SWITCHED_OFF:
         return not flow.switched_on
     return hold not in (NOT_HELD, Reason.CODE_MISSING, Reason.KEY_MISSING) and bool(limit_key)

@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from ...domain.enums import Status
-from ...domain.times import short_duration
+from ...domain.times import short_duration, spoken_span
 from ...projections.views.records import FlowInfo
 from ..ledger import Ledger
 from . import parsing as p
@@ -17,10 +17,10 @@ from .options import shared
 from .output import compact, confirm, fields, heading, print_json, say, show, someone_is_there, table, text
 from .policy_commands import FlowName, policy_origin, say_deferred_erasure, show_policy
 from .step_text import step_text
-from .words import counts_text, show_dated
+from .words import counts_text, show_dated, when
 
 commands = typer.Typer()
-group = typer.Typer(help="List flows, read their history, switch them off and on.")
+group = typer.Typer(help="List flows, read their history, pause them, switch them off and on.")
 
 
 @group.command("list")
@@ -46,7 +46,9 @@ def _state(flow: FlowInfo) -> Text:
     if flow.deleted:
         return text("deleted", "dim")
     if not flow.switched_on:
-        return text("off", "red")
+        return text("off, paused" if flow.paused else "off", "red")
+    if flow.paused:
+        return text("paused", "yellow")
     return text("breaker open", "yellow") if flow.breaker_open else text("on", "green")
 
 
@@ -65,6 +67,7 @@ def show_flow(name: FlowName, at: p.At = None, export: p.Export = None) -> None:
     )
     show(
         fields(
+            ("Paused", flow.paused_at and f"by {flow.paused_by}, at {when(flow.paused_at, None)}"),
             ("Trigger", flow.definition.trigger),
             ("Schedule", runs),
             ("Lookup", ", ".join(flow.definition.lookup)),
@@ -108,7 +111,25 @@ def switch_off(name: FlowName, note: p.Note = None) -> None:
 @group.command("on")
 def switch_on(name: FlowName, note: p.Note = None) -> None:
     """Switch a flow on again."""
-    _report(_act(Ledger.switch_on, name, note), "is on.")
+    flow = _act(Ledger.switch_on, name, note)
+    _report(flow, "is on, but still paused." if flow.paused else "is on.")
+
+
+@group.command("pause")
+def pause_flow(name: FlowName, note: p.Note = None) -> None:
+    """Hold all of a flow's work, manual reruns too. No slot is dropped."""
+    flow = _act(Ledger.pause_flow, name, note)
+    words = "is paused until `rerun-ledger flow resume`. Attempts under way go on, and nothing else starts."
+    if deadline := flow.policy.give_up_after:
+        words += f" Automatic reruns are still called off {spoken_span(deadline)} after their first failure."
+    _report(flow, words)
+
+
+@group.command("resume")
+def resume_flow(name: FlowName, note: p.Note = None) -> None:
+    """Let a paused flow go on."""
+    flow = _act(Ledger.resume_flow, name, note)
+    _report(flow, "is resumed." if flow.switched_on else "is resumed, but still switched off.")
 
 
 @group.command()

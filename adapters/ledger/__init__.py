@@ -130,6 +130,8 @@ class Ledger:
     confirm_retention = _delegated(defining.confirm_retention)
     switch_off = _delegated(defining.switch_off)
     switch_on = _delegated(defining.switch_on)
+    pause_flow = _delegated(defining.pause_flow)
+    resume_flow = _delegated(defining.resume_flow)
     delete_flow = _delegated(defining.delete_flow)
     pause = _delegated(defining.pause)
     resume = _delegated(defining.resume)

@@ -14,6 +14,7 @@ from ...domain.policy.model import Policy
 from ...scheduler.commands.flows import (
     ConfirmRetention,
     DeleteFlow,
+    PauseFlow,
     PauseWorkers,
     ReviewPendingReruns,
     SaveFlow,
@@ -136,6 +137,18 @@ def switch_off(core: Core, flow_name: str, by: str | None = None, note: str | No
 
 def switch_on(core: Core, flow_name: str, by: str | None = None, note: str | None = None) -> None:
     _edit(core, flow_name, "switch_on", SwitchFlow(flow_name, True, noted := note_payload(note)), by, noted)
+
+
+def pause_flow(core: Core, flow_name: str, by: str | None = None, note: str | None = None) -> None:
+    """Holds all its work, manual reruns too, until `resume_flow`. No slot is dropped. Attempts under way go on.
+
+    The policy's `give_up_after` still passes meanwhile.
+    """
+    _edit(core, flow_name, "pause_flow", PauseFlow(flow_name, True, noted := note_payload(note)), by, noted)
+
+
+def resume_flow(core: Core, flow_name: str, by: str | None = None, note: str | None = None) -> None:
+    _edit(core, flow_name, "resume_flow", PauseFlow(flow_name, False, noted := note_payload(note)), by, noted)
 
 
 def delete_flow(core: Core, flow_name: str, by: str | None = None, note: str | None = None) -> None:

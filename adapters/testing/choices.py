@@ -39,6 +39,7 @@ times = st.sampled_from([1, 2, 3, MOST_REPEATS])
 span = st.sampled_from([timedelta(seconds=s) for s in (0, 1, 45, 360, 2400, 14_400, 90_000, 3_456_000)])
 reviewed = st.sampled_from([True, True, False])
 seldom = st.sampled_from([False, False, False, True])
+suspension = st.sampled_from(["switch off", "switch off", "pause the flow", "pause workers"])
 moment = st.builds(
     Moment,
     which=which,

@@ -216,11 +216,13 @@ class LedgerMachine(RuleBasedStateMachine):
         if not stays:
             self.people.set_policy(self.world.scenario.policy, reviewed)
 
-    @rule(moment=choices.moment, pause=choices.seldom, span=choices.span, look=st.booleans(), stays=choices.seldom)
-    def suspend(self, moment: Moment, pause: bool, span: timedelta, look: bool, stays: bool) -> None:
+    @rule(moment=choices.moment, how=choices.suspension, span=choices.span, look=st.booleans(), stays=choices.seldom)
+    def suspend(self, moment: Moment, how: str, span: timedelta, look: bool, stays: bool) -> None:
         with self.stage.at(moment):
-            if pause:
+            if how == "pause workers":
                 self.people.pause(True)
+            elif how == "pause the flow":
+                self.people.pause_flow(self.people.flow, True)
             else:
                 self.people.switch(self.people.flow, on=False)
             self.jump(span, look)

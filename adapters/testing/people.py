@@ -194,6 +194,11 @@ class People:
         book = self._world.referee.flows[flow.id]
         require(book.deleted or on == (book.off_since is None), "The switch did not move.")
 
+    def pause_flow(self, flow: FlowState, paused: bool) -> None:
+        self._change(flow, lambda: flow_requests.pause_flow(self._world, flow, paused))
+        book = self._world.referee.flows[flow.id]
+        require(book.deleted or book.paused == paused, "The flow's pause did not move.")
+
     def delete(self, flow: FlowState, reviewed: bool) -> None:
         self._change(flow, lambda: flow_requests.delete(self._world, flow))
         require(self._world.referee.flows[flow.id].deleted, "The flow was not deleted.")

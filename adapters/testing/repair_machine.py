@@ -27,7 +27,7 @@ class Wish(NamedTuple):
 
 _wish = st.builds(
     Wish,
-    from_step=st.sampled_from([None, None, None, None, *range(8)]),
+    from_step=st.sampled_from([None, None, None, None, *range(8), -1, -1]),  # The last is often out of reach.
     outputs=st.sampled_from([(), (), (), (), (-1,), (0,), (1,), (2,), (3,), (1, 5)]),
     input=st.sampled_from([None, None, None, 1, 0, 2, 3]),
     new_keys=choices.seldom,

@@ -56,6 +56,8 @@ class Stage:
         self.people.pause(False)
         for name in self.world.flow_names():
             self.people.switch(self.world.flow(name), on=True)
+            if self.world.flow(name).pause:
+                self.people.pause_flow(self.world.flow(name), False)
 
     def live(self) -> list[str]:
         return [id for id, book in self.world.referee.books.items() if book.status in LIVE]

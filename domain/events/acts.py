@@ -15,6 +15,8 @@ Act = Literal[
     "confirm_retention",
     "switch_off",
     "switch_on",
+    "pause_flow",
+    "resume_flow",
     "purge_flow",
 ]
 Sheet = Literal["attempts", "decisions", "actions"]

@@ -34,6 +34,7 @@ class Decision(Event):
     draw: float | None = None  # The random number, from 0 to 1, behind the jitter.
     retry_after: float | None = None
     retry_after_use: Literal["used", "capped", "met", "ignored", "unusable"] | None = None
+    makes_up: AwareDatetime | None = None  # The time of a slot that a pause of the flow kept from being used.
     outside_hours: AwareDatetime | None = None  # When it would have been due, but for the policy's hours.
     deadline: AwareDatetime | None = None  # The rerun may not begin after it.
     # Where it comes to rest or is undone

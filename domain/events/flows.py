@@ -50,6 +50,14 @@ class FlowSwitchedOn(Event):
     """Held work goes on. Payload: a note."""
 
 
+class FlowPaused(Event):
+    """No attempt of it is claimed, of any kind. Payload: a note."""
+
+
+class FlowResumed(Event):
+    """Claims go on. Payload: a note."""
+
+
 class FlowDeleted(Event):
     """It starts nothing more. Its history stays. Payload: a note."""
 

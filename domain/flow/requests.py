@@ -96,6 +96,12 @@ def switch(work: Work, flow: FlowState, on: bool, note: bytes | None = None) -> 
         work.record(flow, e.FlowSwitchedOn() if on else e.FlowSwitchedOff(), note)
 
 
+def pause_flow(work: Work, flow: FlowState, paused: bool, note: bytes | None = None) -> None:
+    _check_not_deleted(flow)
+    if paused != (flow.pause is not None):
+        work.record(flow, e.FlowPaused() if paused else e.FlowResumed(), note)
+
+
 def delete(work: Work, flow: FlowState, note: bytes | None = None) -> None:
     if not flow.deleted:
         work.record(flow, e.FlowDeleted(), note)

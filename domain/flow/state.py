@@ -20,6 +20,11 @@ class FlowVersion(NamedTuple):
     own_policy: Policy
 
 
+class Pause(NamedTuple):
+    by: str
+    at: datetime
+
+
 class FlowState(Aggregate):
     prefix = "f:"
 
@@ -35,6 +40,8 @@ class FlowState(Aggregate):
     rate_since = 0  # The version at which its rate's period was last shortened, so that places were freed.
     _rate_period = ZERO
     deferral: e.RetentionDeferred | None = None
+    pause: Pause | None = None
+    _resumed_at: datetime | None = None
     last_turn = 0  # A memo of one process, in no event: of flows with work due, the lowest is served first.
 
     def __init__(self, id: str) -> None:
@@ -59,6 +66,9 @@ class FlowState(Aggregate):
     def was_off_at(self, moment: datetime) -> bool:
         """Whether the moment lies in a spell that has since ended."""
         return any(off <= moment < on for off, on in self.off_spells)
+
+    def was_paused_since(self, moment: datetime) -> bool:
+        return self.pause is not None or (self._resumed_at is not None and self._resumed_at > moment)
 
     def deferral_at(self, moment: datetime) -> e.RetentionDeferred | None:
         return self.deferral if self.deferral and moment < self.deferral.until else None
@@ -107,9 +117,18 @@ class FlowState(Aggregate):
         self.off_spells.append((self.switched_off_at, recorded.at))
         self.switched_off_at = None
 
+    @folds(e.FlowPaused)
+    def _paused(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.pause = Pause(recorded.by, recorded.at)
+
+    @folds(e.FlowResumed)
+    def _resumed(self, event: e.Event, recorded: e.Recorded) -> None:
+        self.pause, self._resumed_at = None, recorded.at
+
     @folds(e.FlowDeleted)
     def _deleted(self, event: e.Event, recorded: e.Recorded) -> None:
         self.deleted = True
+        self.pause = None  # Nobody could resume it, and attempts that have begun must be able to end.
 
     @folds(e.FlowPurged)
     def _purged(self, event: e.FlowPurged, recorded: e.Recorded) -> None:

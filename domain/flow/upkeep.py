@@ -20,7 +20,7 @@ def fire_schedule(work: Work, flow: FlowState) -> datetime | None:
         return None
     tick = schedule.latest_tick(work.now, flow.schedule_since)
     # A pause counts as downtime: ticks do not pile up, and the latest starts on resuming.
-    if tick and not flow.was_off_at(tick) and not work.ledger().paused:
+    if tick and not flow.was_off_at(tick) and not (flow.pause or work.ledger().paused):
         _start_tick(work, flow, tick, {"scheduled_at": tick} if schedule.input is None else schedule.input)
     return schedule.tick_after(work.now, flow.schedule_since)
 

@@ -15,6 +15,9 @@ from .rate import rate_key_of
 RUN_WHILE_OFF = (None, AttemptKind.MANUAL, AttemptKind.UNDO)
 """The kinds of work that a switched-off flow does not hold."""
 
+BY_A_PERSON = (Reason.PAUSED, Reason.FLOW_PAUSED, Reason.FLOW_SWITCHED_OFF)
+"""Holds that the state of the ledger and of the flow decide alone. They come before all others."""
+
 BY_THE_CLOCK = (Reason.RATE_LIMIT, Reason.OUTSIDE_HOURS)
 """Holds that end at a known time, whatever else runs."""
 
@@ -93,6 +96,8 @@ def find_hold(
         return None  # It is called off as soon as it is looked at.
     if work.ledger().paused:
         return Hold(Reason.PAUSED)
+    if flow.pause:
+        return Hold(Reason.FLOW_PAUSED)
     if not flow.switched_on and kind not in RUN_WHILE_OFF:
         return Hold(Reason.FLOW_SWITCHED_OFF)
     policy = flow.policy

@@ -70,15 +70,20 @@ class Budget:
         return slot if slot <= self._failure.at else None
 
     def next_rerun(self, draw: float) -> Timing:
+        """A missed slot that the caller has not dropped is made up."""
         policy, failure = self._policy, self._failure
         wait = policy.wait_before(self.used + 1)
         timing = self.facts(self.used + 1)
         timing["wait"], timing["deadline"] = wait.total_seconds(), self.deadline
+        since = self.first_failure_at or failure.at
+        if missed := self.missed_slot():
+            since, wait = failure.at, policy.make_up_wait
+            timing["makes_up"], timing["wait"] = missed, wait.total_seconds()
         if policy.jitter:
             # Jitter only shortens, after the cap: waits stay spread at the cap and never pass it.
             timing["draw"] = draw
             wait *= 1 - policy.jitter * draw
-        timing["due_at"] = max((self.first_failure_at or failure.at) + wait, failure.at)
+        timing["due_at"] = max(since + wait, failure.at)
         return _within_hours(_with_retry_after(timing, failure, policy.retry_after_cap), policy)
 
     def slot_after(self, dropped_at: datetime) -> datetime:

@@ -65,7 +65,7 @@ class Case:
         budget = Budget(policy, self.execution, failure)
         if declined := self._policy_objects(budget):
             return declined
-        if missed := budget.missed_slot():
+        if (missed := budget.missed_slot()) and not self.flow.was_paused_since(budget.first_failure_at or missed):
             facts = budget.facts(budget.used + 1)
             return SlotDropped(reason=Reason.SLOT_MISSED, slot_at=missed, **self.facts, **facts)
         timing = budget.next_rerun(draw)

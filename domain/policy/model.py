@@ -173,6 +173,11 @@ class Policy(Section):
         listed = min(rerun, len(self.waits))
         return grown(self.waits[listed - 1], self.backoff, rerun - listed, self.max_wait)
 
+    @property
+    def make_up_wait(self) -> timedelta:
+        """Before a slot that is made up after a pause of the flow. Without one, a long pause would end in a burst."""
+        return self.wait_before(1) or self.wait_before(2)
+
     def schedule(self, most: int = MAX_SLOTS) -> list[timedelta]:
         """The waits before the first `most` reruns."""
         return [self.wait_before(rerun) for rerun in range(1, min(self.reruns, most) + 1)]

@@ -186,6 +186,9 @@ class _Speaker:
             return "now"
         since = "the first failure" if d.first_failure_at else "the failure"
         opening = ", when the policy's hours next begin" if d.outside_hours else ""
+        if d.makes_up:
+            slot = f"to make up its slot at {self.time(d.makes_up)}, since the flow has been paused"
+            return f"at {self.time(d.due_at)}, {spoken_span(d.due_at - self._at)} after the failure{opening}, {slot}"
         gap = spoken_span(d.due_at - (d.first_failure_at or self._at))
         return f"at {self.time(d.due_at)}, {gap} after {since}{opening}"
 

@@ -37,6 +37,8 @@ def _hold(d: RerunHeld, time: Callable[[datetime | None], str]) -> tuple[str, st
             return "the flow is switched off", "when the flow is switched on"
         case Reason.PAUSED:
             return "workers are paused for the whole ledger", "when they are resumed"
+        case Reason.FLOW_PAUSED:
+            return "the flow is paused", "when the flow is resumed"
         case Reason.SEQUENTIAL:
             cause = f'the flow runs one execution{_with(d.share)} at a time, in order, and "{d.behind}" is ahead'
             if d.behind_status is Status.FAILED:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from ...domain.enums import AttemptKind, Reason
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState, LedgerState
-from ...domain.policy.admission import Hold, Running, find_hold
+from ...domain.policy.admission import BY_A_PERSON, Hold, Running, find_hold
 from ...domain.policy.rate import KEPT_AFTER_EXPIRY, RatePlaces, rate_key_of
 from ...domain.times import EPOCH, from_micros
 from ...domain.work import BreakerState
@@ -119,7 +119,7 @@ def check_admission(admission: Admission, traffic: Traffic, past: Past, problems
         Reason.KEY_MISSING: bool(past.ledger_before(admission.position).encryption.keys),
         Reason.STEPS_HUNG: True,
     }
-    if not possible.get(admission.move) or (hold and hold.reason in (Reason.PAUSED, Reason.FLOW_SWITCHED_OFF)):
+    if not possible.get(admission.move) or (hold and hold.reason in BY_A_PERSON):
         found = f"what held it was {hold.reason}" if hold else "nothing held it"
         text = f"{admission.id!r} is on record as held ({admission.move}); {found}."
         problems.add(admission.position, ProblemKind.DECISION, text)

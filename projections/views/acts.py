@@ -18,7 +18,7 @@ KINDS = (
     *(e.ExecutionPreserved, e.ExecutionReleased, e.ExecutionPurged, e.ActRefused, e.Exported),
     *(e.FlowCreated, e.FlowEdited, e.EditNoted, e.FlowSwitchedOff, e.FlowSwitchedOn, e.FlowDeleted, e.FlowPurged),
     *(e.RetentionConfirmed, e.WorkersPaused, e.WorkersResumed, e.DefaultPolicySet, e.EncryptionRequested),
-    e.ArchivingStarted,
+    *(e.FlowPaused, e.FlowResumed, e.ArchivingStarted),
 )
 """With those answers, all the events that `acts` needs."""
 

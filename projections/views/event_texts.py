@@ -26,6 +26,8 @@ _ACTS: dict[e.Act, str] = {
     "confirm_retention": "A confirmation of the retention",
     "switch_off": "Switching the flow off",
     "switch_on": "Switching the flow on",
+    "pause_flow": "Pausing the flow",
+    "resume_flow": "Resuming the flow",
     "purge_flow": "A purge of the flow's config",
 }
 _PLAIN: dict[type[e.Event], str] = {
@@ -44,6 +46,8 @@ _PLAIN: dict[type[e.Event], str] = {
     e.ExecutionReleased: "Its legal hold was released.",
     e.FlowCreated: "The flow was created.",
     e.FlowSwitchedOn: "The flow was switched on.",
+    e.FlowPaused: "The flow was paused.",
+    e.FlowResumed: "The flow was resumed.",
     e.FlowDeleted: "The flow was deleted.",
     e.FlowEncrypted: "Its payloads are encrypted from here on.",
     e.WorkersPaused: "Workers were paused for the whole ledger.",

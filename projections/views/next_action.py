@@ -10,13 +10,13 @@ from ...domain.execution.planning import pending_course, uncertain_effects
 from ...domain.execution.refusals import REFUSED_WHILE, manual_refusal
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState
-from ...domain.policy.admission import RUN_WHILE_OFF
+from ...domain.flow.upkeep import held_rerun_deadline
+from ...domain.policy.admission import BY_A_PERSON, RUN_WHILE_OFF
 from ...domain.policy.decisions import decide
 from ...domain.times import plural, spoken_moment
 from ...domain.wording.decisions import explain
 from ...domain.wording.plans import named, plan_text, uncertain_text
 
-_PRESENT_HOLDS = (Reason.PAUSED, Reason.FLOW_SWITCHED_OFF)  # The present state says whether these still apply.
 _AT_REST = {
     Status.SUCCEEDED: "Nothing more: it succeeded",
     Status.RESOLVED: "Nothing more: a person closed it",
@@ -25,6 +25,7 @@ _AT_REST = {
 }
 _BLOCKED = {
     Reason.PAUSED: "It waits for workers to be resumed",
+    Reason.FLOW_PAUSED: "It waits for its flow to be resumed",
     Reason.FLOW_SWITCHED_OFF: "It waits for its flow to be switched on",
     Reason.CODE_MISSING: "It waits for a worker that has its code",
     Reason.KEY_MISSING: "It waits for a worker that has the ledger's keys",
@@ -105,9 +106,11 @@ def blocker(execution: ExecutionState, flow: FlowState, present: Present) -> Rea
         return pending.hold
     if present.paused:
         return Reason.PAUSED
+    if flow.pause:
+        return Reason.FLOW_PAUSED
     if not flow.switched_on and pending.kind not in RUN_WHILE_OFF:
         return Reason.FLOW_SWITCHED_OFF
-    if pending.hold and pending.hold not in _PRESENT_HOLDS:
+    if pending.hold and pending.hold not in BY_A_PERSON:  # The present state has said whether those still apply.
         return pending.hold
     return Reason.CODE_MISSING if present.has_worker is False else None
 
@@ -133,7 +136,7 @@ def _pending(execution: ExecutionState, flow: FlowState, present: Present) -> st
     if hold is Reason.AWAITING_TURN:
         return f'It awaits its turn among the children of "{execution.origin.parent}".'
     if hold and hold is pending.hold and execution.decision:
-        return explain(execution.decision, now, zone)
+        return explain(execution.decision, now, zone) + _deadline_meanwhile(execution, flow, present)
     due = f"at {spoken_moment(pending.due_at, now, zone)}" if pending.due_at > now else None
     if execution.status is Status.SCHEDULED and pending.grant and not pending.dropped:
         text = explain(pending.grant, execution.changed_at, zone)
@@ -156,9 +159,19 @@ def _pending(execution: ExecutionState, flow: FlowState, present: Present) -> st
     return f"{text} {_prospect(hold, flow, pending.kind, is_due=not due)}".rstrip()
 
 
+def _deadline_meanwhile(execution: ExecutionState, flow: FlowState, present: Present) -> str:
+    """Whoever paused the flow may think that nothing is lost by leaving it so."""
+    if flow.pause and (deadline := held_rerun_deadline(execution, flow)):
+        at = spoken_moment(deadline, present.now, present.zone)
+        return f" It is called off if it is still held at the policy's deadline, {at}."
+    return ""
+
+
 def _prospect(hold: Reason | None, flow: FlowState, kind: AttemptKind | None, is_due: bool) -> str:
     if hold is Reason.PAUSED:
         return "But workers are paused for the whole ledger, and it waits until they are resumed."
+    if hold is Reason.FLOW_PAUSED:
+        return "But the flow is paused, and it waits until that is resumed."
     if hold is Reason.FLOW_SWITCHED_OFF and kind is AttemptKind.AUTO and flow.policy.when_switched_off == "drop":
         return "But the flow is switched off, and each slot that comes due before it is switched on is dropped."
     if hold is Reason.FLOW_SWITCHED_OFF:

@@ -109,7 +109,9 @@ def _slots(execution: ExecutionState, flow: FlowState, now: datetime) -> tuple[t
     waits = [policy.wait_before(number) for number in range(first + 1, min(last + 1, first + MOST_SLOTS))]
     times, hours = [pending.due_at], flow.policy.hours
     for wait in waits:
-        due_at = (anchor or times[-1]) + wait
+        due_at, previous = (anchor or times[-1]) + wait, max(times[-1], now)
+        if anchor and due_at <= previous and flow.was_paused_since(anchor):
+            due_at = previous + policy.make_up_wait
         times.append(hours.first_open(due_at) if hours else due_at)
     if deadline and times[-1] > deadline:
         times = [each for each in times if each <= deadline]

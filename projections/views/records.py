@@ -233,6 +233,9 @@ class FlowInfo:
     follows_default_policy: bool = False  # It has no policy of its own, or of an operator's.
     deferred_erasure: DeferredErasure | None = None
     withheld: bool = False  # It is read from an export without payloads, so its config is unknown.
+    paused: bool = False
+    paused_by: str | None = None
+    paused_at: datetime | None = None
 
     @property
     def policy(self) -> Policy:
@@ -254,4 +257,7 @@ class FlowInfo:
             follows_default_policy=state.follows_default,
             deferred_erasure=DeferredErasure(deferral.executions, deferral.until) if deferral else None,
             withheld=withheld,
+            paused=state.pause is not None,
+            paused_by=state.pause.by if state.pause else None,
+            paused_at=state.pause.at if state.pause else None,
         )

@@ -19,7 +19,7 @@ _NOTES = (
     *(e.Request, e.CancelRequested, e.ExecutionResolved, e.LabelSet, e.ExecutionPurged, e.ActRefused),
     *(e.ExecutionPreserved, e.ExecutionReleased, e.EditNoted, e.FlowSwitchedOff, e.FlowSwitchedOn, e.FlowDeleted),
     *(e.FlowPurged, e.RetentionConfirmed, e.WorkersPaused, e.WorkersResumed, e.DefaultPolicySet),
-    *(e.EncryptionRequested, e.Exported, e.ArchivingStarted),
+    *(e.EncryptionRequested, e.Exported, e.ArchivingStarted, e.FlowPaused, e.FlowResumed),
 )
 _TOUCH_NO_EXECUTION = (e.ActRefused, e.EditNoted, e.Exported, e.ArchivingStarted)
 _MOST_CHANGES_IN_TEXT = 5

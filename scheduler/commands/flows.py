@@ -104,6 +104,16 @@ class SwitchFlow:
 
 
 @dataclass(frozen=True)
+class PauseFlow:
+    flow: str
+    paused: bool
+    note: bytes | None = None
+
+    def __call__(self, work: UnitOfWork) -> None:
+        flow_requests.pause_flow(work, work.flow(self.flow), self.paused, self.note)
+
+
+@dataclass(frozen=True)
 class DeleteFlow:
     flow: str
     note: bytes | None = None

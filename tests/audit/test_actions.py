@@ -70,6 +70,8 @@ def test_every_act_takes_a_note_and_is_one_entry(url, clock, keys):
             ("FlowEdited", ledger.set_policy, "orders", presets.zoho()),
             ("FlowSwitchedOff", ledger.switch_off, "orders"),
             ("FlowSwitchedOn", ledger.switch_on, "orders"),
+            ("FlowPaused", ledger.pause_flow, "orders"),
+            ("FlowResumed", ledger.resume_flow, "orders"),
             ("FlowDeleted", ledger.delete_flow, "orders"),
             ("FlowPurged", ledger.purge_flow, "orders"),
             ("WorkersPaused", ledger.pause),

@@ -129,6 +129,13 @@ def test_a_flow_is_switched_off_and_on_and_deleted_on_record(cli, shop):
     assert "The flow was switched off. By ops." in cli("flow", "history", "orders").out
 
 
+def test_one_flow_is_paused_and_resumed(cli, shop):
+    assert "is paused until" in cli("flow", "pause", "orders", "--by", "ana", "--note", "an upgrade").out
+    assert "paused" in cli("flow", "list").out and "by ana, at " in cli("flow", "show", "orders").out
+    assert "The flow was paused. By ana. Note: an upgrade" in " ".join(cli("flow", "history", "orders").out.split())
+    assert cli("flow", "resume", "orders", "--json").json["paused"] is False
+
+
 def test_pause_holds_every_flow_until_resume(cli, shop):
     cli("pause")
     shop.start("orders", id="held")

@@ -37,6 +37,11 @@ FAULTS = {
         DEFAULT, "find_hold", "not in RUN_WHILE_OFF", "is not None", "held without cause"),
     "work goes on during a pause": (
         DEFAULT, "find_hold", "work.ledger().paused", "False", "should have been held (paused)"),
+    "work goes on while its flow is paused": (
+        DEFAULT, "find_hold", "if flow.pause:", "if False:", "should have been held (flow_paused)"),
+    "a pause of the flow costs slots": (
+        ZOHO, "Case.after_failure", "not self.flow.was_paused_since(budget.first_failure_at or missed)", "True",
+        "not SlotDropped (slot_missed)"),
     "a hold is recorded at each poll": (
         DEFAULT, "note_hold", "pending.hold is not hold.reason", "True", "recorded twice"),
     "a hold is never recorded": (

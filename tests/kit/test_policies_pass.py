@@ -28,6 +28,7 @@ PRESETS = {
 }
 UNDER_ANY_POLICY = {
     *("manual", "step_rule", "loop_guard", "cancelled", "resolved", "paused", "flow_switched_off", "flow_deleted"),
+    "flow_paused",
     *(
         "data_purged",
         "already_succeeded",

@@ -71,6 +71,8 @@ def write_every_event(ledger, clock):
     assert ledger.engine("executor", flows=["orders"]).claim() == []
     ledger.cancel("held", by="ops", note="a duplicate")
     ledger.switch_on("orders", by="ops")
+    ledger.pause_flow("orders", by="ops")
+    ledger.resume_flow("orders", by="ops")
     ledger.pause(by="ops")
     ledger.resume(by="ops")
 

@@ -21,6 +21,8 @@ class FlowBook:
     edits: list[set[Edit]] = field(default_factory=list)  # The first led to version 2.
     off_since: datetime | None = None
     off_spells: list[tuple[datetime, datetime]] = field(default_factory=list)
+    paused: bool = False
+    resumed_at: datetime | None = None
     deleted: bool = False
     begun: list[tuple[str | None, datetime, timedelta]] = field(default_factory=list)  # Share, time and rate's period.
     # The breaker
@@ -48,8 +50,12 @@ class FlowBook:
             case e.FlowSwitchedOn():
                 self.off_spells.append((self.off_since or at, at))
                 self.off_since = None
+            case e.FlowPaused():
+                self.paused = True
+            case e.FlowResumed():
+                self.paused, self.resumed_at = False, at
             case e.FlowDeleted():
-                self.deleted = True
+                self.deleted, self.paused = True, False
             case e.BreakerOpened():
                 sequels.see(event, event.execution)
                 self.breaker_open = True

@@ -36,6 +36,7 @@ def must_hold(book: Book, books: Collection[Book], paused: bool, now: datetime) 
     is_rerun = kind is not AttemptKind.INITIAL if kind else len(book.attempts) > 1
     applies = {
         Reason.PAUSED: paused,
+        Reason.FLOW_PAUSED: flow.paused,
         Reason.FLOW_SWITCHED_OFF: flow.off_since and kind not in _GO_FIRST,
         Reason.OUTSIDE_HOURS: kind is AttemptKind.AUTO and next_in_hours(flow.policy.hours, now) != now,
         Reason.RATE_LIMIT: rate and kind and sum(at <= now < at + per for at, per in begun) >= rate.limit,

@@ -149,9 +149,11 @@ def _next_rerun(book: Book, mishap: Mishap, allowance: Allowance, renewed: bool,
         count = {"rule": match[0], "number": book.spent.retries_of(mishap, match[0]) + 1, "limit": match[1].retries}
         return yes(Reason.STEP_RULE, AttemptKind.AUTO, Restart.FAILED_STEP, retry_due(book, mishap, match), **count)
     number, since = allowance.used + 1, allowance.anchor or mishap.at
-    wait = wait_before(policy, number)
+    wait, made_up = wait_before(policy, number), None
     if since < mishap.at and since + wait <= mishap.at:
-        return Verdict(e.SlotDropped, Reason.SLOT_MISSED, {"slot_at": since + wait, "number": number})
+        if not (book.flow.paused or since < (book.flow.resumed_at or since)):
+            return Verdict(e.SlotDropped, Reason.SLOT_MISSED, {"slot_at": since + wait, "number": number})
+        made_up, since, wait = since + wait, mishap.at, wait_before(policy, 1) or wait_before(policy, 2)
     return yes(
         Reason.RETRYABLE_ERROR,
         AttemptKind.AUTO,
@@ -162,6 +164,7 @@ def _next_rerun(book: Book, mishap: Mishap, allowance: Allowance, renewed: bool,
         rule=None,
         renewed=renewed or None,
         first_failure_at=allowance.anchor,
+        makes_up=made_up,
     )
 
 
