@@ -16,7 +16,7 @@ from ...scheduler.commands.executions import ALREADY_DONE, INVALID_CORRECTION, U
 from ..files.text import read_text
 from ..ledger import Ledger
 from ..ledger.bulk import Selection
-from ..ledger.previews import bound, position_in
+from ..ledger.previews import held_to, mark_of
 from . import parsing as p
 from .exits import Exit
 from .flow_code import lend_code
@@ -71,7 +71,7 @@ class Manner:
 def carry_out(verb: Verb, manner: Manner, options: dict[str, Any], flows: str | None = None) -> None:
     """Asks a person first, prints each result as it is committed, and exits. `options` go to `verb.act`."""
     options = {"zone": shared.zone, "by": shared.by, **options}
-    options["unchanged_since"] = position_in(manner.unchanged_since, verb.name, options)
+    options |= held_to(manner.unchanged_since, verb.name, manner.ids or None, options)
     previewed, dry_run = manner.previewed(), manner.dry_run
     chosen: Selection = previewed if manner.preview else manner.ids or None
     results: list[BulkResult] = []
@@ -100,7 +100,7 @@ def carry_out(verb: Verb, manner: Manner, options: dict[str, Any], flows: str | 
                 print_json(results)
         if not shared.json:
             _sum_up(verb, results, dry_run)
-            _say_what_follows(verb, results, dry_run, ledger, options)
+            _say_what_follows(verb, results, manner, ledger, options)
     raise typer.Exit(_exit_for(results, dry_run))
 
 
@@ -155,7 +155,11 @@ def _is_refused(result: BulkResult) -> bool:
 def _show_results(verb: Verb, results: list[BulkResult], dry_run: bool) -> None:
     done = text(f"would be {verb.done}" if dry_run else verb.done, "green")
     rows = [
-        (each.id, done if each.done else text(each.reason, "red" if _is_refused(each) else "dim"), each.text)
+        (
+            each.id,
+            done if each.done else text(each.reason, "red" if _is_refused(each) else "dim"),
+            (dry_run and each.forecast) or each.text,
+        )
         for each in results
     ]
     show(table([], rows, header=False))
@@ -181,15 +185,16 @@ def _sum_up(verb: Verb, results: list[BulkResult], dry_run: bool) -> None:
 
 
 def _say_what_follows(
-    verb: Verb, results: list[BulkResult], dry_run: bool, ledger: Ledger, options: dict[str, Any]
+    verb: Verb, results: list[BulkResult], manner: Manner, ledger: Ledger, options: dict[str, Any]
 ) -> None:
+    dry_run = manner.dry_run
     accepted, is_paced = [result for result in results if result.done], options.get("per_second") is not None
     if is_paced and verb.paced_by_ledger and (last := max(filter(None, (it.due_at for it in accepted)), default=None)):
         say(
             f"The ledger keeps the pace. The last one {'would be' if dry_run else 'is'} due {when(last, ledger.now())}."
         )
     if dry_run and results:
-        mark = bound(results[0].as_of or 0, verb.name, options)
+        mark = mark_of(results, verb.name, manner.ids or None, options)
         advice = f" To act only on what is still as shown, add --unchanged-since {mark}" * bool(accepted)
         say(f"This was a dry run. Nothing was changed.{advice}", style="dim")
     elif accepted and verb.needs_worker and not ledger.workers():

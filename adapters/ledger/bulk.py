@@ -36,7 +36,7 @@ from ...scheduler.garbage import CollectionThreshold
 from ...scheduler.maintenance.inbox import absorb_inbox
 from ...scheduler.writing.unit_of_work import UnitOfWork
 from ...scheduler.writing.writer import Command
-from ..sql.queries.list_queries import MAX_PAGE, Filter, Finder, tags_wanted
+from ..sql.queries.list_queries import MAX_PAGE, Filter, Finder, has_cause, tags_wanted
 from .actions import note_payload
 from .core import Core
 from .read_ahead import ReadAhead
@@ -192,13 +192,11 @@ def _select(core: Core, ids: list[str] | None, filter: Filter, everything: bool)
 
 def matches(filter: Filter, tags: set[str], execution: ExecutionState) -> bool:
     (flow, present, step, kind, error_status), started_at = tally_of(execution), execution.started_at
-    status, error = filter.get("status"), filter.get("error")
-    since, until = filter.get("since"), filter.get("until")
+    status, since, until = filter.get("status"), filter.get("since"), filter.get("until")
     return (
         filter.get("flow") in (None, flow)
         and (not status or present in ([status] if isinstance(status, str) else status))
-        and filter.get("step") in (None, step or None)
-        and (error is None or str(error) in (kind or None, str(error_status or None)))
+        and has_cause(filter, step, kind, error_status)
         and (not tags or tags.issubset(tags_of(execution)))
         and (since is None or since <= started_at)
         and (until is None or started_at < until)

@@ -1,7 +1,7 @@
 """Erasing the data of executions and a flow's old config, and the legal holds that forbid it."""
 
 import logging
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Unpack
 
 from ...domain.errors import DamagedLog, InvalidArgument, NotAllowed, StoreUnavailable
@@ -58,7 +58,8 @@ def purge_many(
     note = note_payload(options.get("note"))
     cutoff = None if older_than is None else core.now() - parse_duration(older_than)
     ids = _selection(core, options, cutoff) if ids is None else ids
-    results = request_of_many(core, Refusable("purge", note, Purge(note, cutoff)), ids, options)
+    request = Refusable("purge", note, Purge(note, cutoff, options.get("zone", UTC)))
+    results = request_of_many(core, request, ids, options)
     if not options.get("dry_run"):
         scrub(core)
     return results

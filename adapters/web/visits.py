@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse
 
 from ...projections.views.records import Summary
-from ...scheduler.commands.executions import BulkResult
+from ...scheduler.commands.executions import ALREADY_DONE, BulkResult
 from ..audit.verifying import Verification
 from ..ledger import Ledger, core_of
 from ..sql.queries.list_queries import MAX_PAGE, Filter
@@ -32,6 +32,7 @@ _ACTIONS: dict[str, Callable[..., list[BulkResult]]] = {
     "resolve": Ledger.resolve_many,
     "preserve": Ledger.preserve_many,
     "release": Ledger.release_many,
+    "purge": Ledger.purge_many,
 }
 _PLACEHOLDER = "-"
 _WHO_MAY = {
@@ -128,19 +129,27 @@ class Visit:
 
         `begun_by` is a position that keeps later ones out, such as the replays that an earlier turn started.
         """
-        if action == "preserve" and self.has_archive:  # No list has those. Any that is held drops out of the next turn.
-            ids = [each.id for each in self.ledger.preserve_many(dry_run=True, everything=True, **filter) if each.done]
-            return ids[:MOST_AT_ONCE], 1 if len(ids) > MOST_AT_ONCE else None
+        if action in ("preserve", "purge") and self.has_archive:
+            return self._matching_with_archived(action, filter)
         rows = self.ledger.list(limit=MOST_AT_ONCE, after=after, oldest_first=True, **filter)
         if len(rows) == MOST_AT_ONCE:
             rows += self.ledger.list(limit=1, after=rows[-1].position, oldest_first=True, **filter)
         rows = [row for row in rows if begun_by is None or row.position <= begun_by]
         return [row.id for row in rows[:MOST_AT_ONCE]], rows[-2].position if len(rows) > MOST_AT_ONCE else None
 
+    def _matching_with_archived(self, action: str, filter: Filter) -> tuple[list[str], int | None]:
+        """No list has those, so a dry run finds them. Any that is done drops out of the next turn."""
+        act = self.ledger.purge_many if action == "purge" else self.ledger.preserve_many
+        # Without a note, a purge would be due again for each that has one of an earlier turn.
+        results = act(dry_run=True, everything=True, note="any", **filter)
+        accepted = [each.id for each in results if each.done]
+        refused = [each.id for each in results if not each.done and each.reason != ALREADY_DONE]
+        return [*accepted, *refused][:MOST_AT_ONCE], 1 if len(accepted) > MOST_AT_ONCE else None
+
     def act_on_many(self, action: str, ids: list[str], **options: Any) -> list[BulkResult]:
         if action not in _ACTIONS or len(ids) > MOST_AT_ONCE:
             raise HTTPException(422, f"Choose one of {', '.join(_ACTIONS)}, and at most {MOST_AT_ONCE:,} executions.")
-        if action in ("preserve", "release"):
+        if action in ("preserve", "release", "purge"):
             self.require(Role.ADMIN)
         return _ACTIONS[action](self.ledger, ids, by=self.by, zone=self.zone, **options)
 

@@ -1,6 +1,6 @@
 """What keeps an execution's data from being erased: a legal hold, and its policy's minimum retention."""
 
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Literal
 
 from ..enums import LIVE
@@ -22,11 +22,11 @@ def is_too_recent(execution: ExecutionState, policy: Policy, now: datetime) -> b
     return execution.status in LIVE or now < ended_at(execution) + policy.min_retention
 
 
-def check_not_kept(execution: ExecutionState, policy: Policy, now: datetime, who: str) -> None:
+def check_not_kept(execution: ExecutionState, policy: Policy, now: datetime, who: str, zone: tzinfo = UTC) -> None:
     if execution.preserved:
         raise Kept(f"{who} is under a legal hold. Release it, then purge.", "preserved")
     if policy.min_retention and is_too_recent(execution, policy, now):
-        until = f", which is until {ended_at(execution) + policy.min_retention:%Y-%m-%d %H:%M:%S} UTC"
+        until = f", which is until {(ended_at(execution) + policy.min_retention).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
         raise Kept(
             f"{who} is kept for {spoken_span(policy.min_retention)} after it ends"
             f"{'' if execution.status in LIVE else until}: that is the min_retention of flow {execution.flow!r}.",

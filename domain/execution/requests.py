@@ -1,6 +1,6 @@
 """What people and programs ask of an execution. A request that is already met records nothing."""
 
-from datetime import timedelta
+from datetime import UTC, timedelta, tzinfo
 
 from .. import events as e
 from ..enums import LIVE, Status
@@ -96,14 +96,14 @@ def is_erasable(execution: ExecutionState, note: bytes | None = None) -> bool:
     return execution.has_payloads or (execution.has_purge_note and note is None)
 
 
-def purge(work: Work, execution: ExecutionState, note: bytes | None = None) -> None:
+def purge(work: Work, execution: ExecutionState, note: bytes | None = None, zone: tzinfo = UTC) -> None:
     """Erases its payloads, and those of its children and error handlers: all of them, or none."""
     holders = copy_holders(work, execution)
     for holder in holders:
         relative = "child" if holder.origin.parent else "error handler"
         who = repr(holder.id) if holder is execution else f"Its {relative} {holder.id!r}"
         if is_erasable(holder, note):
-            check_not_kept(holder, work.flow(holder.flow).policy, work.now, who)
+            check_not_kept(holder, work.flow(holder.flow).policy, work.now, who, zone)
         if holder.mid_attempt and not holder.set_aside:
             raise NotAllowed(f"{who} is in the middle of an attempt. Let it end, or cancel it, then purge.")
     erase(work, execution, [holder for holder in holders if is_erasable(holder, note)], None, note)

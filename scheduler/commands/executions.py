@@ -14,6 +14,7 @@ from ...domain.execution.keeping import Kept
 from ...domain.execution.repairs import Asking, Repair
 from ...domain.execution.state import ExecutionState
 from ...domain.execution.waiting import Sent
+from ...domain.times import plural
 from ...domain.wording.decisions import explain
 from ...domain.wording.plans import named
 from ...domain.work import Work, unknown_execution
@@ -47,7 +48,12 @@ class BulkResult:
     removed: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
     correction: str | None = None  # A digest of its corrected input, given results and new keys.
+    forecast: str | None = None  # For a preview, where `text` says that it is done: the same in the future tense.
     as_of: int | None = field(default=None, compare=False)  # The log's position when a dry run began.
+
+
+def _done(execution: ExecutionState, reason: str, text: str, forecast: str) -> BulkResult:
+    return BulkResult(execution.id, True, reason, text, forecast=forecast)
 
 
 Request = Callable[[Work, ExecutionState], BulkResult]
@@ -122,13 +128,20 @@ class Cancel:
                 execution.id, False, ALREADY_DONE, "Its undo steps have begun; a cancel does not stop them."
             )
         if execution.is_undoing:
-            return BulkResult(execution.id, True, Reason.CANCELLED, "It is cancelled, and its undo steps follow.")
+            texts = "It is cancelled, and its undo steps follow.", "It would stop, and its undo steps would follow."
+            return _done(execution, Reason.CANCELLED, *texts)
         stopped = execution.status is Status.CANCELLED
         if execution.version == version:
             text = "It was already cancelled." if stopped else "It was already told to stop before its next step."
             return BulkResult(execution.id, False, ALREADY_DONE, text)
-        text = "It is cancelled." if stopped else "It stops before its next step; the step under way finishes."
-        return BulkResult(execution.id, True, Reason.CANCELLED, text)
+        if stopped:
+            return _done(execution, Reason.CANCELLED, "It is cancelled.", "It would stop at once.")
+        return _done(
+            execution,
+            Reason.CANCELLED,
+            "It stops before its next step; the step under way finishes.",
+            "It would stop before its next step; the step under way would finish.",
+        )
 
 
 @dataclass(frozen=True)
@@ -139,7 +152,7 @@ class Resolve:
         if execution.status is Status.RESOLVED:
             return BulkResult(execution.id, False, ALREADY_DONE, "It was already resolved.")
         requests.resolve(work, execution, self.note)
-        return BulkResult(execution.id, True, Reason.RESOLVED, "It is resolved.")
+        return _done(execution, Reason.RESOLVED, "It is resolved.", "It would be closed for good.")
 
 
 @dataclass(frozen=True)
@@ -166,9 +179,10 @@ class SetPreserved:
             return BulkResult(execution.id, False, ALREADY_DONE, text)
         requests.set_preserved(work, execution, self.preserved, self.note)
         if not self.preserved:
-            return BulkResult(execution.id, True, "released", "Its legal hold has ended.")
+            return _done(execution, "released", "Its legal hold has ended.", "Its legal hold would end.")
         too_late = " Its data was erased earlier." if execution.purged else ""
-        return BulkResult(execution.id, True, "preserved", f"It is under a legal hold.{too_late}")
+        texts = f"It is under a legal hold.{too_late}", f"It would be under a legal hold.{too_late}"
+        return _done(execution, "preserved", *texts)
 
 
 @dataclass(frozen=True)
@@ -192,6 +206,7 @@ class Refusable:
 class Purge:
     note: bytes | None
     ended_by: datetime | None = None
+    zone: tzinfo = UTC
 
     def __call__(self, work: Work, execution: ExecutionState) -> BulkResult:
         if self.ended_by and (execution.status in LIVE or execution.changed_at > self.ended_by):
@@ -199,16 +214,23 @@ class Purge:
         holders = requests.copy_holders(work, execution)
         had_data, had_note = any(it.has_payloads for it in holders), any(it.has_purge_note for it in holders)
         was_live = execution.status in LIVE
-        requests.purge(work, execution, self.note)
+        requests.purge(work, execution, self.note, self.zone)
         if had_note and not (had_data or self.note):
-            return BulkResult(execution.id, True, Reason.DATA_PURGED, "The note of its earlier purge is erased.")
+            texts = "The note of its earlier purge is erased.", "The note of its earlier purge would be erased."
+            return _done(execution, Reason.DATA_PURGED, *texts)
         is_purged_just_now = execution.last_position < 0  # Along with the execution that it has its data from.
         if not (had_data or is_purged_just_now):
             return BulkResult(execution.id, False, ALREADY_DONE, "It was already purged.")
-        text = "Its data is erased" + (", and what was pending is called off." if was_live else ".")
-        if execution.replays:
-            text += f" Its replays keep their own copies until they are purged: {named(list(execution.replays))}."
-        return BulkResult(execution.id, True, Reason.DATA_PURGED, text)
+        replays = named(list(execution.replays)) if execution.replays else None
+        copies = f" Its replays keep their own copies until they are purged: {replays}." if replays else ""
+        along = f", with that of {plural(len(holders) - 1, 'child or handler', 'children or handlers')}"
+        return _done(
+            execution,
+            Reason.DATA_PURGED,
+            f"Its data is erased{', and what was pending is called off' * was_live}.{copies}",
+            f"Its data would be erased{along * (len(holders) > 1)}"
+            f"{', and what is pending would be called off' * was_live}.{copies}",
+        )
 
 
 @dataclass(frozen=True)
@@ -252,22 +274,24 @@ class RequestOfEach:
             work.evict_if(id, lambda cached: cached.last_position < 0)
         require_in_log(work, [id for id in self.ids if id.isprintable()])
         work.assume_new(self.new_ids)
+        # Before any is acted on, since what is done to a parent changes its children too.
+        changes = {id: self._change(work, id) for id in self.ids}
         results, done = [], 0
         for id in self.ids:
-            results.append(self._result(work, id, done))
+            results.append(self._result(work, id, done, changes[id]))
             done += results[-1].done
             if self.previewed and results[-1].done:
                 _check_as_previewed(results[-1], self.previewed[id])
         return results
 
-    def _result(self, work: Work, id: str, done: int) -> BulkResult:
+    def _result(self, work: Work, id: str, done: int, change: str | None) -> BulkResult:
         execution = work.find_execution(id) if id.isprintable() else None
         if execution is None:
             return BulkResult(id, False, UNKNOWN_EXECUTION, str(unknown_execution(id)))
         request = self.request_for(execution, done)
         if isinstance(request, BulkResult) and request.reason == ALREADY_DONE:
             return request  # It has changed too, but through this very request.
-        if change := self._change(work, execution):
+        if change:
             return BulkResult(id, False, CHANGED_SINCE, f"{change}, so it is left alone.")
         if self.matches and not self.matches(execution):
             text = f"It is now {execution.status} and does not match the filter, so it is left alone."
@@ -279,8 +303,12 @@ class RequestOfEach:
         except InvalidArgument as refusal:
             return BulkResult(id, False, INVALID_CORRECTION, str(refusal))
 
-    def _change(self, work: Work, execution: ExecutionState) -> str | None:
-        if (since := self.unchanged_since) is None:
+    def _change(self, work: Work, id: str) -> str | None:
+        if (
+            (since := self.unchanged_since) is None
+            or not id.isprintable()
+            or not (execution := work.find_execution(id))
+        ):
             return None
         if not 0 <= execution.last_position <= since:
             return f"It has changed since the preview (it is {execution.status})"

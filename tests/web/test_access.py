@@ -57,7 +57,8 @@ def test_only_an_admin_changes_settings_or_purges(lone_ledger, client_of, stock)
     settings += ("/default-policy", "/flows/orders/confirm-retention")
     holds = {f"/api/{whose}/{act}" for whose in ("bulk", "executions/failed") for act in ("preserve", "release")}
     assert barred == {prefix + path for path in settings for prefix in ("", "/api")} | holds | {
-        "/executions/failed/hold"
+        "/executions/failed/hold",
+        "/api/bulk/purge",
     }
 
 

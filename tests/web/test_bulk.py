@@ -192,7 +192,7 @@ def test_the_address_of_a_result_stays_short_however_many_were_left_alone(lone_l
     assert len(str(result.url)) < 3000 and "Left alone 40" in words(result) and "and 32 more" in words(result)
 
 
-@pytest.mark.parametrize("fields", [{"action": "purge"}, {"ids": "[1]"}, {"as_of": ""}])
+@pytest.mark.parametrize("fields", [{"action": "shred"}, {"ids": "[1]"}, {"as_of": ""}])
 def test_a_damaged_form_is_refused(lone_ledger, client_of, fields):
     outage(lone_ledger)
     client = client_of(lone_ledger)

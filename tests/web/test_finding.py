@@ -121,7 +121,7 @@ ROWS = [(crowd_row(index), crowd_labels(index)) for index in range(SMALL)]
             "flow": st.sampled_from(["flow-0", "flow-1", "retired"]),
             "status": st.lists(st.sampled_from(["failed", "partial", "scheduled", "succeeded"]), min_size=1),
             "step": st.sampled_from(["charge", "legacy"]),
-            "error": st.sampled_from(["http", "data", 404, 503]),
+            "error": st.sampled_from(["http", "data", 404, 503, "http:404", "http:none", "data:none", "none"]),
             "labels": st.sampled_from([{"region": "eu"}, {"tenant": "gone"}, {"region": "eu", "tenant": "tenant-3"}]),
             "since": moments,
             "until": moments,
@@ -133,11 +133,12 @@ ROWS = [(crowd_row(index), crowd_labels(index)) for index in range(SMALL)]
 )
 def test_a_page_is_what_checking_every_row_would_give(crowds, filter, limit, after, oldest_first):
     def fits(row, labels):
+        both = f"{row.error}:{row.error_status or 'none'}"
         return (
             filter.get("flow", row.flow) == row.flow
             and row.status in filter.get("status", [row.status])
             and filter.get("step", row.step) == row.step
-            and filter.get("error", row.error) in (row.error, row.error_status)
+            and ("error" not in filter or filter["error"] in (row.error or "none", row.error_status, both))
             and filter.get("labels", {}).items() <= labels.items()
             and ("since" not in filter or row.started_at >= to_micros(filter["since"]))
             and ("until" not in filter or row.started_at < to_micros(filter["until"]))

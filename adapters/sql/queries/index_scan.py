@@ -2,7 +2,7 @@
 
 The walk is chosen here and not by the database, whose statistics cannot know that all the failures of one
 cause are a month old. Only a label beside another condition can cost more than its page: that walks the
-smaller of the two sets until enough of it lies in the other.
+smaller of the two sets until enough of it lies in the other. So can a search for those without a failure.
 """
 
 from collections.abc import Callable, Iterable
@@ -17,6 +17,7 @@ from ..schema import STRETCH_BITS, disguised, stretch_of
 _LABEL_SAMPLE = 100
 _ZERO = sa.literal_column("0", sa.Integer)
 _CAUSE = ("flow", "status", "step", "error", "error_status")
+_BLANKS = ("", 0)  # The tallies have them where the list has NULL.
 _ONLY_INDEXES = ";".join(
     f"SET LOCAL {setting} = off"
     for setting in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_incremental_sort", "jit")
@@ -66,6 +67,7 @@ class IndexScan:
         self._read, self._wanted, self._limit, self._oldest_first = read, wanted, limit, oldest_first
         self._tables = read.database.tables
         self._lowest, self._highest = 0, 2**62
+        self._wants_no_failure = wanted.values.get("error") == [""]
 
     def rows(self, after: int | None) -> list[ListingRow]:
         self._narrow(after)
@@ -141,7 +143,7 @@ class IndexScan:
     def _by_groups(self) -> sa.Select[Any]:
         """The tallies name the groups that match. An index keeps each in order, so each gives its own first page."""
         values, tallies = self._wanted.values, self._tables.tallies
-        by_cause = values.keys() - {"flow", "status"}
+        by_cause = values.keys() - {"flow", "status"} and not self._wants_no_failure
         key = _CAUSE if by_cause else ("flow", "status") if "flow" in values else ("status",)
         matching = sa.select(*(tallies.c[name] for name in key)).where(
             tallies.c.executions > 0, *self._matches(tallies)
@@ -167,6 +169,8 @@ class IndexScan:
         lead, *others = key
         only_by_cause = "error" in others and not self._read.on_postgres
         query = sa.select(row.c.position).where(*self._in_time(row), *self._labelled(row.c.position))
+        if self._wants_no_failure:  # The index by cause leaves those out.
+            query = query.where(row.c.error.is_(None))
         for name in others if self._read.on_postgres else key:
             if only_by_cause and name in ("flow", "status"):
                 query = query.where(disguised(row.c[name]) == disguised(groups.c[name]))
@@ -188,7 +192,11 @@ class IndexScan:
         return column.asc() if self._oldest_first else column.desc()
 
     def _matches(self, table: sa.FromClause) -> list[Condition]:
-        return [table.c[name].in_(values) for name, values in self._wanted.values.items()]
+        is_list = table is self._tables.executions
+        return [
+            table.c[name].is_(None) if is_list and values[0] in _BLANKS else table.c[name].in_(values)
+            for name, values in self._wanted.values.items()
+        ]
 
     def _in_time(self, table: sa.FromClause) -> list[Condition]:
         started_at, since, until = unindexed(table.c.started_at), self._wanted.since, self._wanted.until

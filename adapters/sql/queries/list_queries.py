@@ -35,6 +35,7 @@ from .index_scan import IndexScan, Wanted, read_by_index
 MAX_PAGE = 10_000
 _FEW = 1000
 _ERRORS = (*ErrorKind, Ending.LOST, Ending.LOOP_GUARD, Ending.CANCELLED)
+_NONE = "none"
 _MAY_BE_DUE = (Status.SCHEDULED.value, Status.QUEUED.value)
 
 
@@ -46,7 +47,7 @@ class Filter(TypedDict, total=False):
     step: str | None
     """The step of the failure that it has not got past."""
     error: str | int | None
-    """That failure's kind, or its HTTP status."""
+    """That failure's kind, its HTTP status, or both: "http:429", "timeout:none". "none" is for having no failure."""
     error_type: str | None
     """The name of that failure's exception class, such as "KeyError"."""
     reason: str | None
@@ -76,6 +77,12 @@ class Count:
     error: str | None
     error_status: int | None
     executions: int
+
+    @property
+    def filter(self) -> Filter:
+        """It finds just those that are counted here."""
+        error = f"{self.error}:{self.error_status or _NONE}" if self.error else _NONE
+        return Filter(flow=self.flow, status=self.status, step=self.step, error=error)
 
 
 class Finder:
@@ -153,17 +160,36 @@ def _checked(filter: Filter) -> Wanted:
             values[column] = [checked_name(name, column)]
     if statuses := _statuses(filter):
         values["status"] = [each.value for each in statuses]
-    error, since, until = filter.get("error"), filter.get("since"), filter.get("until")
-    if isinstance(error, int) or (isinstance(error, str) and error.isdecimal() and len(error) < 4):
-        values["error_status"] = [_checked_number(int(error), "An HTTP status", 1, 999)]
-    elif error is not None:
-        values["error"] = [_one_of(error, _ERRORS, "kind of error")]
+    values |= {column: [value] for column, value in error_wanted(filter.get("error")).items()}
+    since, until = filter.get("since"), filter.get("until")
     return Wanted(
         values,
         tags_wanted(filter),
         to_micros(as_utc(since)) if since else None,
         to_micros(as_utc(until)) if until else None,
     )
+
+
+def error_wanted(error: str | int | None) -> dict[str, str | int]:
+    """What the filter `error` asks of a tally's columns, which are blank where there is none."""
+    if error is None or error == _NONE:
+        return {} if error is None else {"error": ""}
+    if _is_number(error):
+        return {"error_status": _checked_number(int(error), "An HTTP status", 1, 999)}
+    kind, _, status = str(error).partition(":")
+    if not (status == _NONE or _is_number(status)):
+        return {"error": _one_of(error, _ERRORS, "kind of error")}
+    by_status = {"error_status": 0} if status == _NONE else error_wanted(status)
+    return {"error": _one_of(kind, _ERRORS, "kind of error"), **by_status}
+
+
+def has_cause(filter: Filter, step: str | None, error: str | None, error_status: int | None) -> bool:
+    own = {"error": error or "", "error_status": error_status or 0}
+    return filter.get("step") in (None, step or None) and error_wanted(filter.get("error")).items() <= own.items()
+
+
+def _is_number(error: object) -> bool:
+    return isinstance(error, int) or (isinstance(error, str) and error.isdecimal() and len(error) < 4)
 
 
 def tags_wanted(filter: Filter) -> list[str]:

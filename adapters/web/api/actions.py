@@ -104,3 +104,9 @@ def preserve_many(visit: Admin, body: BulkRequest) -> Response:
 def release_many(visit: Admin, body: BulkRequest) -> Response:
     """As for cancelling."""
     return act_on_many(visit, visit.ledger.release_many, body)
+
+
+@router.post("/bulk/purge", response_model=BulkReply)
+def purge_many(visit: Admin, body: BulkRequest) -> Response:
+    """As for cancelling. A filter reaches the archive too. Legal holds and `min_retention` are refusals."""
+    return act_on_many(visit, visit.ledger.purge_many, body)

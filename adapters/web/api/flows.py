@@ -96,4 +96,4 @@ def switch(visit: Admin, name: Named, body: Switch) -> Response:
 @router.post("/flows/{name:path}/what-if", response_model=WhatIf)
 def what_if(visit: Auditor, name: Named, body: Question) -> Response:
     """Replays real failures under another policy. Nothing is changed."""
-    return reply(visit.ledger.what_if(name, body.policy, limit=body.limit))
+    return reply(visit.ledger.what_if(name, body.policy, limit=body.limit, zone=visit.zone))

@@ -11,7 +11,7 @@ from ....domain.enums import Reason, Status
 from ....domain.errors import InvalidArgument
 from ....domain.names import parse_labels, parse_lookup
 from ....scheduler.commands.executions import BulkResult
-from ...ledger.previews import bound, position_in
+from ...ledger.previews import held_to, mark_of
 from ...sql.queries.list_queries import Filter
 from ..visits import MOST_AT_ONCE, Visit
 from .replies import Body, reply
@@ -23,7 +23,7 @@ class Which(Body):
     flow: str | None = None
     status: list[Status] = Field([], description="Any of these.")
     step: str | None = Field(None, description="The step of the failure that it has not got past.")
-    error: str | int | None = Field(None, description="That failure's kind, or its HTTP status.")
+    error: str | int | None = Field(None, description="That failure's kind, its HTTP status, or both: http:429.")
     error_type: str | None = Field(None, description="The name of that failure's exception class.")
     reason: Reason | None = Field(None, description="Of the decision that explains its status.")
     label: list[str] = Field([], description="Each as name=value.")
@@ -69,7 +69,8 @@ class BulkRequest(Note):
     dry_run: bool = False
     unchanged_since: str | None = Field(
         None,
-        description="The `as_of` of the reply to a dry run with the same corrections. "
+        description="The `as_of` of the reply to a dry run with the same corrections, "
+        "and the same selection or the ids that it accepted. "
         "One that has changed since is left alone, as `changed_since`.",
     )
 
@@ -86,13 +87,13 @@ def act_on_many(visit: Visit, act: Callable[..., list[BulkResult]], body: BulkRe
     filter = body.filter.filter() if body.filter else Filter()
     if (body.ids is None) == (body.filter is None) or (body.filter and not any(filter.values())):
         raise InvalidArgument("Give either `ids`, or a `filter` with at least one condition.")
-    ids, rest_after = (
-        visit.matching(act.__name__.removesuffix("_many"), filter, body.filter.after)
-        if body.filter
-        else (body.ids, None)
-    )
+    action, after = act.__name__.removesuffix("_many"), body.filter.after if body.filter else None
     options = {name: value for name, value in body if name not in ("ids", "filter")} | options
-    options["unchanged_since"] = position_in(body.unchanged_since, act.__name__, options)
-    results = act(ids, by=visit.by, zone=visit.zone, **filter, **options)
-    position = results[0].as_of if results else None
-    return reply(BulkReply(results, rest_after, None if position is None else bound(position, act.__name__, options)))
+    options.update(filter)
+    options |= held_to(body.unchanged_since, action, body.ids, options | {"after": after})
+    filter.update({"since": options.get("since"), "until": options.get("until")})
+    ids, rest_after = visit.matching(action, filter, after) if body.ids is None else (body.ids, None)
+    results = act(ids, by=visit.by, zone=visit.zone, **options)
+    is_marked = body.dry_run and results
+    mark = mark_of(results, action, body.ids, options | {"after": after}, rest_after is None) if is_marked else None
+    return reply(BulkReply(results, rest_after, mark))
