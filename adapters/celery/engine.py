@@ -10,7 +10,11 @@ from kombu import Queue
 
 from ...domain.errors import InvalidArgument
 from ...domain.names import checked_name
+from ..following.targets import targets_of
 from ..ledger import Ledger, core_of
+from ..ledger.core import Core
+from ..ledger.embedding import sending_alerts
+from ..ledger.framework import Framework
 from .dispatcher import Dispatcher
 from .slots import Slots
 
@@ -32,10 +36,11 @@ class CeleryEngine:
             raise InvalidArgument(f"Expected a Ledger, got {ledger!r}. For an AsyncLedger, pass its `sync`.")
         if not isinstance(max_hints, int) or max_hints < 1:
             raise InvalidArgument(f"max_hints must be a whole number of at least 1, got {max_hints!r}.")
-        self._core, self._app, self._max_hints = core_of(ledger), app, max_hints
+        self._ledger, self._app, self._max_hints = ledger, app, max_hints
         self._queue_name = checked_name(queue, "A queue's name")
         self._slots: dict[int, Slots] = {}  # By process: a forked child makes its own.
         self._in_worker = ExitStack()
+        targets_of(Framework().alert_urls())  # Celery would only log a bad one, and run on without alerts.
 
         def run() -> int:
             return self._slots.setdefault(os.getpid(), Slots(self._core)).take_turn()
@@ -44,6 +49,13 @@ class CeleryEngine:
         signals.worker_init.connect(self._consume_queue, weak=False)
         signals.worker_ready.connect(self._start_dispatching, weak=False)
         signals.worker_shutdown.connect(self._stop_dispatching, weak=False)
+
+    @property
+    def _core(self) -> Core:
+        """Not before it is needed, since Django's ledger opens at its first use."""
+        core = core_of(self._ledger)
+        core.framework.prepare_to_work()
+        return core
 
     @contextmanager
     def dispatcher(self) -> Iterator[None]:
@@ -67,6 +79,7 @@ class CeleryEngine:
         if sender.app is self._app and self._queue_name in self._app.amqp.queues.consume_from:
             dispatcher = Dispatcher(self._core, self.task, self._queue(), self._max_hints, is_worker=True)
             self._in_worker.enter_context(dispatcher)
+            self._in_worker.enter_context(sending_alerts(self._core))
 
     def _stop_dispatching(self, sender: Any, **_: Any) -> None:
         if sender.app is self._app:

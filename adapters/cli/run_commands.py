@@ -1,5 +1,6 @@
 """`demo`, `worker`, `start` and `migrate`."""
 
+import os
 import sys
 from contextlib import closing
 from datetime import timedelta
@@ -13,6 +14,7 @@ from ...domain.errors import InvalidArgument
 from ...domain.names import parse_labels
 from ...domain.times import parse_duration, plural, seconds_or_duration
 from ...scheduler.worker.pools import DEFAULT_THREADS
+from ..following.targets import ALERT_VARIABLE
 from ..ledger.archiving import Archiving
 from ..ledger.core import system_user
 from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
@@ -71,6 +73,10 @@ def worker(
     archive_after: Annotated[
         str | None, typer.Option(metavar="AGE", help="How long after they were closed. Default: 90d.")
     ] = None,
+    alert_to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help=f"Send alerts to this Apprise URL. Repeat it for more. Or ${ALERT_VARIABLE}."),
+    ] = None,
     drain: Annotated[bool, typer.Option("--drain", help="Stop once nothing is running or due.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Log warnings only, not each decision.")] = False,
     lifeline: Annotated[int | None, typer.Option(hidden=True)] = None,
@@ -79,6 +85,8 @@ def worker(
     from .worker.process import WorkerOptions, work
     from .worker.supervisor import Supervisor
 
+    if alert_to:  # Other processes get them this way too, since `ps` shows arguments.
+        os.environ[ALERT_VARIABLE] = " ".join(url.strip().replace(" ", "%20") for url in alert_to)
     options = WorkerOptions(
         target,
         concurrency,

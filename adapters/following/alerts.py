@@ -14,7 +14,7 @@ from typing import Literal, Self
 import sqlalchemy as sa
 
 from ...domain import events as e
-from ...domain.enums import Reason, Status
+from ...domain.enums import ErrorKind, Reason, Status
 from ...domain.errors import DamagedLog, InvalidArgument, NotAllowed, StoreUnavailable
 from ...domain.execution.state import ExecutionState
 from ...projections.views.timeline import Entry
@@ -25,7 +25,11 @@ from .follower import Follower
 
 log = logging.getLogger("rerun_ledger")
 
-ALERTING_EVENTS = tuple(
+Kind = Literal[
+    "failed", "partial", "held", "switched_off", "set_aside", "signal_unused", "effect_uncertain", "retention"
+]
+
+_ALERTING_EVENTS = tuple(
     each.__name__
     for each in (
         e.RerunNotScheduled,
@@ -41,6 +45,7 @@ DEFAULT_TRIES = 8
 STOP_GRACE_SECONDS = 5.0
 
 _HOLDS_FOR_A_PERSON = (Reason.STEP_REPLACED, Reason.CODE_MISSING, Reason.KEY_MISSING)
+_OUTCOMES: dict[Status, Kind] = {Status.FAILED: "failed", Status.PARTIAL: "partial"}
 _POLL_SECONDS = 0.25
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 60.0
 
@@ -53,7 +58,7 @@ class Alert:
     """
 
     position: int  # Unique, and rising.
-    kind: Literal["failed", "held", "switched_off", "set_aside", "signal_unused", "effect_uncertain", "retention"]
+    kind: Kind
     at: datetime
     by: str
     flow: str
@@ -61,11 +66,19 @@ class Alert:
     labels: dict[str, str]
     reason: Reason | None
     text: str
+    # The cause, where a failure was one:
+    step: str | None = None
+    error: ErrorKind | None = None
+    status: int | None = None
 
 
-def alert_of(store: SqlStore, recorded: e.Recorded) -> Alert | None:
+def alerts_after(store: Callable[[], SqlStore], after: int | None) -> Follower[Alert]:
+    return Follower(store, after, _ALERTING_EVENTS, lambda each: _alert_of(store(), each))
+
+
+def _alert_of(store: SqlStore, recorded: e.Recorded) -> Alert | None:
     event = recorded.event
-    if isinstance(event, e.RerunNotScheduled) and event.outcome is not Status.FAILED and not event.uncertain:
+    if isinstance(event, e.RerunNotScheduled) and event.outcome not in _OUTCOMES and not event.uncertain:
         return None
     if isinstance(event, e.ChildrenJoined) and not event.uncertain:
         return None
@@ -82,12 +95,15 @@ def alert_of(store: SqlStore, recorded: e.Recorded) -> Alert | None:
         started = store.histories.stand_in(recorded.originator_id, error)
     assert started is not None
     about = entry.at, entry.by, started.flow, started.id, dict(started.labels or {})
-    if isinstance(event, e.RerunNotScheduled) and event.outcome is not Status.FAILED:
-        return Alert(entry.position, "effect_uncertain", *about, event.reason, entry.text)
     if isinstance(event, e.Decision):
-        return Alert(
-            entry.position, "held" if isinstance(event, e.RerunHeld) else "failed", *about, event.reason, entry.text
-        )
+        kind: Kind = "held"
+        if isinstance(event, e.RerunNotScheduled):
+            kind = (
+                "effect_uncertain"
+                if event.uncertain and event.outcome is not Status.FAILED
+                else _OUTCOMES[event.outcome]
+            )
+        return Alert(entry.position, kind, *about, event.reason, entry.text, event.step, event.error, event.status)
     if isinstance(event, e.ChildrenJoined):
         return Alert(entry.position, "effect_uncertain", *about, None, entry.text)
     if isinstance(event, e.SignalsUnused):

@@ -117,6 +117,9 @@ class Ledger:
     def __repr__(self) -> str:
         return f"Ledger({self._core.where!r})"
 
+    def _set_up(self, act: Callable[[Core], object]) -> None:
+        act(self._core)
+
     close = _delegated(Core.close)
     now = _delegated(Core.now)
 
@@ -252,3 +255,8 @@ class Ledger:
 def core_of(ledger: Ledger) -> Core:
     """For the adapters that plug into a ledger. It is no part of the public API."""
     return ledger._core
+
+
+def set_up(ledger: Ledger, act: Callable[[Core], object]) -> None:
+    """For adapters that are plugged in at import time. A ledger that opens later, as Django's does, acts then."""
+    ledger._set_up(act)

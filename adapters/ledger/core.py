@@ -26,6 +26,7 @@ from ..following import Subscription
 from ..sql.dialects.database import Database
 from ..sql.log.inbox import Inbox
 from ..sql.store import SqlStore
+from .framework import Framework
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class Core:
         self.lease, self.max_batch_bytes = lease, max_batch_bytes
         self.where = database.where
         self.registry, self.hooks = StepRegistry(), Hooks(django_connections)
+        self.framework = Framework()
         self.commit_listeners: list[CommitListener] = []
         self.subscriptions: WeakSet[Subscription] = WeakSet()  # Each is kept alive by its thread.
         self.staged: Staged | None = None  # Where this ledger is an opened export.
@@ -57,6 +59,8 @@ class Core:
     def runtime(self) -> Runtime:
         store = self.store
         store.database.check_writable()
+        if refusal := self.framework.refusal_to_write():
+            raise NotAllowed(refusal)
         with self._making_runtime:
             if self.own_runtime is None:
                 self.own_runtime = Runtime(
@@ -106,7 +110,7 @@ class Core:
     def absorb_inbox(self) -> None:
         """Moves the starts that hosts have committed by now into the log, where this ledger may write."""
         store = self.store
-        if not store.database.refusal_to_write and store.in_inbox():
+        if not (store.database.refusal_to_write or self.framework.refusal_to_write()) and store.in_inbox():
             oldest, newest = store.inbox_span()
             while oldest is not None and newest is not None and oldest <= newest:
                 if not self.runtime.writer.submit(absorb_inbox, system_user()) and self.lacks_keys:

@@ -1,12 +1,15 @@
 """Living inside a host service: its own executor, and its own readers of the log."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 
 from ...projections.views.timeline import Entry
 from ..engine import Engine
 from ..following import Alert, Follower, Subscription
-from ..following.alerts import ALERTING_EVENTS, DEFAULT_TRIES, alert_of
+from ..following.alerts import DEFAULT_TRIES, alerts_after
+from ..following.sending import sending
+from ..following.targets import targets_of
 from .core import Core
 
 
@@ -23,6 +26,7 @@ def engine(
     It claims attempts of the named `flows`, and of any flow whose steps are all of the `step_types`.
     lease: how long a job stays claimed without a report or a heartbeat; the ledger's if not given.
     """
+    core.framework.prepare_to_work()
     lease = core.lease if lease is None else lease
     return Engine(
         name, step_types, flows, lease, core.store.ledger_id, lambda: core.runtime.external_claims, core.hooks
@@ -39,7 +43,7 @@ def follow(core: Core, after: int | None = 0, *, events: Iterable[str] | None = 
 
 def alerts(core: Core, after: int | None = None) -> Follower[Alert]:
     """Final failures and switch-offs, whichever process recorded them: from now on, or past a position."""
-    return Follower(lambda: core.store, after, ALERTING_EVENTS, lambda each: alert_of(core.store, each))
+    return alerts_after(lambda: core.store, after)
 
 
 def on_alert(
@@ -53,3 +57,9 @@ def on_alert(
     subscription = Subscription(alerts(core, after), callback, tries)
     core.subscriptions.add(subscription)
     return subscription
+
+
+def sending_alerts(core: Core) -> AbstractContextManager[None]:
+    """To the URLs that this process was given, if any. A bad one is refused at once."""
+    targets = targets_of(core.framework.alert_urls())
+    return sending(core.store, targets, core.lease) if targets else nullcontext()

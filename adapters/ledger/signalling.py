@@ -1,5 +1,6 @@
 """Sending a signal to an execution."""
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -33,7 +34,9 @@ def signal(
     """
     own_key = None if key is None else checked_name(key, "A signal's key")
     sent = Sent(checked_name(name, "A signal's name"), encode(payload, "payload"), own_key, note_payload(note))
-    if within is None:
+    transaction = core.framework.transaction() if within is None else nullcontext(within)
+    if transaction is None:
         return request_of_one(core, id, "signal", Signal(sent), by, sent.note)
     actor = system_user() if by is None else checked_name(by, "by")
-    return core.inbox.post_signal(within, checked_name(id, "An id"), sent, actor)
+    with transaction as connection:
+        return core.inbox.post_signal(connection, checked_name(id, "An id"), sent, actor)

@@ -126,6 +126,9 @@ def _start(core: Core, command: StartExecutions, by: str, within: "sa.Connection
     actor = checked_name(by, "by")
     if within is not None:
         return core.inbox.post(within, command, actor)
+    if transaction := core.framework.transaction():
+        with transaction as connection:
+            return core.inbox.post(connection, command, actor)
     while True:
         try:
             with CollectionThreshold(len(command.inputs)):

@@ -21,6 +21,7 @@ from ...scheduler.worker.pools import DEFAULT_THREADS
 from ...scheduler.worker.tasks import calling_task
 from .archiving import Archiving, Location, tend, tending
 from .core import Core
+from .embedding import sending_alerts
 from .reading import get
 
 DEFAULT_CONCURRENCY = 256
@@ -65,6 +66,8 @@ def worker(
     grace: how long steps under way get to finish on exit. Their attempts are handed back with nothing spent.
     threads: the most sync steps at work at once, not counting those given up on or inside `wait`.
     archive_to, archive_after: it also does as `archive` does, every ten minutes.
+
+    It sends alerts to the URLs in `RERUN_LEDGER_ALERT_TO`.
     """
     archiving = Archiving.of(archive_to, archive_after)
     return run_worker(core, concurrency, threads, seconds_or_duration(grace).total_seconds(), None, archiving)
@@ -111,8 +114,7 @@ def wait(core: Core, id: str, timeout: float | None = None) -> Execution:
 
 
 def run_drain(core: Core, concurrency: int, threads: int, stop: threading.Event, loop: StepLoop | None = None) -> None:
-    core.registry.check_unchanged()
-    limits = _checked_limits(concurrency, threads)
+    limits = _prepared(core, concurrency, threads)
     core.runtime.loop.drain(Worker(*limits, INTERRUPT_GRACE_SECONDS, drains=True, event_loop=loop, over=stop))
     tend(core)
 
@@ -120,15 +122,16 @@ def run_drain(core: Core, concurrency: int, threads: int, stop: threading.Event,
 def run_worker(
     core: Core, concurrency: int, threads: int, grace: float, loop: StepLoop | None, archiving: Archiving | None
 ) -> AbstractContextManager[Worker]:
-    core.registry.check_unchanged()
-    limits = _checked_limits(concurrency, threads)
+    limits = _prepared(core, concurrency, threads)
     working = core.runtime.loop.working(Worker(*limits, grace, drains=False, event_loop=loop))
-    return _with_archive(core, working, archiving)
+    return _with_upkeep(sending_alerts(core), working, tending(core, archiving))
 
 
 @contextmanager
-def _with_archive(core: Core, working: AbstractContextManager[Worker], archiving: Archiving | None) -> Iterator[Worker]:
-    with working as worker, tending(core, archiving):
+def _with_upkeep(
+    alerts: AbstractContextManager[None], working: AbstractContextManager[Worker], archive: AbstractContextManager[None]
+) -> Iterator[Worker]:
+    with alerts, working as worker, archive:  # The last steps may still cause alerts.
         yield worker
 
 
@@ -138,8 +141,11 @@ def _watching(core: Core, id: str, moved: threading.Event) -> AbstractContextMan
     return runtime.watching(f"{ExecutionState.prefix}{id}", moved) if runtime else nullcontext()
 
 
-def _checked_limits(concurrency: int, threads: int) -> tuple[int, int]:
+def _prepared(core: Core, concurrency: int, threads: int) -> tuple[int, int]:
+    """Returns the limits that hold."""
     for name, limit in (("concurrency", concurrency), ("threads", threads)):
         if not isinstance(limit, int) or limit < 1:
             raise InvalidArgument(f"{name} must be a whole number of at least 1, got {limit!r}.")
-    return concurrency, threads
+    core.framework.prepare_to_work()
+    core.registry.check_unchanged()
+    return concurrency, core.framework.most_threads(threads)

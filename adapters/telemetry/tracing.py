@@ -10,7 +10,7 @@ from ...domain.errors import MissingExtra
 from ...domain.execution.state import ExecutionState
 from ...scheduler.steps.context import Context
 from ..engine import ENGINE_PREFIX
-from ..ledger import core_of
+from ..ledger import set_up
 
 try:
     from opentelemetry import context as otel_context
@@ -21,6 +21,7 @@ except ImportError as error:
 
 if TYPE_CHECKING:
     from ..ledger import Ledger
+    from ..ledger.core import Core
 
 _MOST_OPEN = 50_000  # A claim that another process ends leaves no word here, so the oldest are let go.
 _OUTCOMES: dict[type[e.Event], str] = {
@@ -43,11 +44,15 @@ def instrument(ledger: "Ledger", tracer_provider: trace.TracerProvider | None = 
     Without a `tracer_provider`, OpenTelemetry's global one is used. A second call replaces the first.
     """
     tracing = _Tracing(trace.get_tracer("rerun_ledger", tracer_provider=tracer_provider))
-    hooks: list[list[Any]] = [core_of(ledger).hooks.around_steps, core_of(ledger).commit_listeners]
-    for present in hooks:
-        present[:] = [each for each in present if not isinstance(getattr(each, "__self__", None), _Tracing)]
-    ledger.around_step(tracing.step)
-    core_of(ledger).commit_listeners.append(tracing.committed)
+
+    def install(core: "Core") -> None:
+        hooks: list[list[Any]] = [core.hooks.around_steps, core.commit_listeners]
+        for present in hooks:
+            present[:] = [each for each in present if not isinstance(getattr(each, "__self__", None), _Tracing)]
+        core.hooks.around_steps.append(tracing.step)
+        core.commit_listeners.append(tracing.committed)
+
+    set_up(ledger, install)
 
 
 class _Claim:

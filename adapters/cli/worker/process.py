@@ -9,8 +9,10 @@ from datetime import timedelta
 
 from ....domain.errors import InvalidArgument
 from ....domain.times import short_duration
+from ...following.targets import targets_of
 from ...ledger import Ledger
 from ...ledger.archiving import Archiving
+from ...ledger.framework import Framework
 from ..exits import Exit
 from ..ledgers import database_url, open_for_writing
 from ..options import DB_VARIABLE, shared
@@ -84,6 +86,7 @@ def work(options: WorkerOptions, lifeline: int | None) -> int:
 
 
 def _open(options: WorkerOptions) -> Ledger:
+    targets_of(Framework().alert_urls())  # A bad one is refused before anything is created or registered.
     if shared.db is not None:
         os.environ[DB_VARIABLE] = database_url()  # For a module that opens its own ledger.
     opened: list[Ledger] = []

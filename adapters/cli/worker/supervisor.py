@@ -18,8 +18,8 @@ from .process import STOP_SIGNALS, WorkerOptions
 _POLL_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 30.0
 _HEALTHY_AFTER_SECONDS = 10.0
-_EXIT_SECONDS = 5.0
-"""Beyond the grace period, for handing attempts back. A process that is still there is killed."""
+_EXIT_SECONDS = 8.0
+"""Beyond the grace period, for handing attempts back and sending alerts. A process that is still there is killed."""
 
 
 @dataclass
