@@ -1,9 +1,10 @@
 """The base of what users write by hand: immutable, and precise about what is wrong with it."""
 
 import reprlib
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from .errors import InvalidArgument, nearest
 from .names import checked_name
@@ -14,14 +15,24 @@ PlainValue = Annotated[Any, AfterValidator(lambda value: decode(encode(value, "t
 """A value that is part of a definition, as the JSON that is stored."""
 
 
+def listed(value: object) -> object:
+    return (value,) if type(value) is not list and isinstance(value, str | timedelta | int) else value
+
+
+ONE_OR_MANY = BeforeValidator(listed)
+"""For a list, in whose place a single value may be written."""
+
+
 class _SectionClass(type(BaseModel)):  # type: ignore[misc]
     """Only a user's own call passes here. A section inside another does not, so its errors keep their whole path."""
 
     def __call__(cls, /, **options: Any) -> Any:
         try:
-            return super().__call__(**options)
+            section = super().__call__(**options)
         except ValidationError as error:
             raise InvalidArgument(f"{cls.__name__}: {describe(error)}") from None
+        section._check_new()
+        return section
 
 
 if TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
@@ -45,6 +56,9 @@ class Section(_Model):
                 hint = nearest(str(key), cls.model_fields) or f" Known: {', '.join(cls.model_fields)}."
                 raise ValueError(f"unknown option {reprlib.repr(key)}.{hint}")
         return data
+
+    def _check_new(self) -> None:
+        """Raises for what a user may no longer write, though it still loads where it is stored."""
 
 
 def describe(error: ValidationError) -> str:

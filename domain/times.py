@@ -1,40 +1,77 @@
-"""Durations as people write them ("1h30m") and read them ("1 hour 30 minutes"), and UTC moments."""
+"""Durations as people write and read them ("1h30m", "1 hour 30 minutes", "PT90M"), and UTC moments."""
 
 import re
 import reprlib
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import durationpy
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
+from .codes import any_case
 from .errors import InvalidArgument
 
 MAX_DURATION = timedelta(days=3650)
 ZERO = timedelta(0)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_WRITTEN = r"^(0|( *\d+(\.\d+)? *(us|ms|s|m|h|d|w))+)$"  # Narrower than durationpy, to which "5mm" is five months.
 _UNITS = (("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1000))
+
+_UNIT_NAMES = {
+    "w": "w|wks?|weeks?",
+    "d": "d|days?",
+    "h": "h|hrs?|hours?",
+    "m": "mins?|minutes?",
+    "s": "s|secs?|seconds?",
+    "ms": "ms|milliseconds?",
+    "us": "us|microseconds?",
+}
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+
+
+def _part(unit: str) -> str:
+    """Its one group is the number. A capital "M" alone is left out, since it may mean months."""
+    names = any_case(_UNIT_NAMES[unit]) + "|m" * (unit == "m")
+    number = _NUMBER + "|[0-9],[0-9]{3}" * (unit == "d")  # Elsewhere a comma may be a decimal one.
+    return rf"(?:\s*(?:and\s+)?({number})\s*(?:{names}))?"
+
+
+# Both are narrower than durationpy, to which "5mm" is five months and "5m10m" a sum, not a list.
+_IN_WORDS = "".join(map(_part, _UNIT_NAMES))
+_IN_ISO_8601 = "P(?:(#)W)?(?:(#)D)?(?:T(?:(#)H)?(?:(#)M)?(?:(#)S)?)?".replace("#", _NUMBER)
+_AS_STORED = re.compile(
+    r"(?:[0-9]+d)?(?:[0-9]+h)?(?:[0-9]+m)?(?:[0-9]+s)?"
+)  # The others take a millisecond to compile.
+_BY_THE_CALENDAR = r"[0-9]\s*(?:M\b|(?i:mo|mth|y))|^P[0-9.]+M"
 
 
 def parse_duration(value: object) -> timedelta:
     """A timedelta, or text with units. A bare number other than 0 is refused: its unit would be a guess."""
     if type(value) in (int, float) and value == 0:
         return ZERO
-    try:
-        is_written = isinstance(value, str) and re.match(_WRITTEN, value.strip())
-        span = durationpy.from_str("".join(str(value).split())) if is_written else value
-    except (ValueError, OverflowError):
-        span = None
+    span = _span_in(value) if isinstance(value, str) and len(value) < 200 else value
     if isinstance(span, timedelta) and ZERO <= span <= MAX_DURATION:
         return span
+    is_by_calendar = span is None and isinstance(value, str) and re.search(_BY_THE_CALENDAR, value.strip())
     raise InvalidArgument(
-        f'expected a duration with units, such as "30s", "10m" or "1h30m", from 0 to {MAX_DURATION.days} '
+        f'expected a duration with units, such as "30s", "10 minutes" or "1h30m", from 0 to {MAX_DURATION.days} '
         f"days; got {reprlib.repr(value)}"
+        + (". Months and years vary in length, so write days" if is_by_calendar else "")
     )
+
+
+@lru_cache(maxsize=512)  # Stored policies repeat a few waits.
+def _span_in(text: str) -> timedelta | None:
+    if (text := text.strip()) != "0" and not _AS_STORED.fullmatch(text):
+        found = re.fullmatch(_IN_WORDS, text) or re.fullmatch(_IN_ISO_8601, text)
+        parts = zip(found.groups() if found else (), _UNIT_NAMES, strict=False)
+        text = "".join(number.replace(",", "") + unit for number, unit in parts if number)
+    try:
+        return durationpy.from_str(text) if text else None
+    except (ValueError, OverflowError):
+        return None
 
 
 def seconds_or_duration(value: float | timedelta | str) -> timedelta:
@@ -50,9 +87,12 @@ def short_duration(span: timedelta) -> str:
     return text or "0s"
 
 
-DURATION_SCHEMA = WithJsonSchema({"type": "string", "pattern": _WRITTEN})
+DURATION_SCHEMA = {"type": "string", "pattern": rf"^(?=.*[0-9])\s*(?:0|{_IN_WORDS}|{_IN_ISO_8601})\s*$"}
 Duration = Annotated[
-    timedelta, PlainValidator(parse_duration), PlainSerializer(short_duration, when_used="json"), DURATION_SCHEMA
+    timedelta,
+    PlainValidator(parse_duration),
+    PlainSerializer(short_duration, when_used="json"),
+    WithJsonSchema(DURATION_SCHEMA),
 ]
 
 
@@ -116,18 +156,3 @@ def to_micros(moment: datetime) -> int:
 
 def from_micros(micros: int) -> datetime:
     return EPOCH + timedelta(microseconds=micros)
-
-
-def moment_after(now: datetime, given: object) -> datetime:
-    """From seconds, a duration, or a time with its zone. One that has passed is now."""
-    try:
-        moment = datetime.fromisoformat(given) if isinstance(given, str) and ":" in given else given
-        if isinstance(moment, datetime):
-            return now + parse_duration(max(as_utc(moment) - now, ZERO))
-        span: Any = given
-        return now + seconds_or_duration(max(span, 0) if type(span) in (int, float) else span)
-    except ValueError:
-        raise InvalidArgument(
-            f'A delay must be a duration such as "10m", or a time with its zone, at most {MAX_DURATION.days} days '
-            f"ahead; got {reprlib.repr(given)}."
-        ) from None

@@ -10,22 +10,20 @@ from typing import Annotated, Any, BinaryIO, TypedDict
 import typer
 
 from ...domain.errors import InvalidArgument
+from ...domain.moments import EXAMPLES, parse_moment
 from ...domain.names import parse_labels, parse_lookup
-from ...domain.times import as_utc, parse_duration
 from ..files.exact_json import parse_json
 from ..files.text import read_text
 from ..ledger import DEFAULT_MAX_BATCH_BYTES
 from ..sql.queries.list_queries import Filter
 from .options import shared
 
-_TIMES = "a time such as 2027-01-04T13:00, '2h ago' or 'in 30m'"
-
 Id = Annotated[str, typer.Argument(metavar="ID", help="The execution.")]
-At = Annotated[str | None, typer.Option("--at", metavar="WHEN", help=f"As of a log position, or {_TIMES}.")]
+At = Annotated[str | None, typer.Option("--at", metavar="WHEN", help=f"As of a log position, or {EXAMPLES}.")]
 Export = Annotated[Path | None, typer.Option("--export", metavar="FILE", help="Read an export, not a database.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. Only a terminal is ever asked.")]
 Note = Annotated[str | None, typer.Option("--note", metavar="TEXT", help="A note for the record.")]
-Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help=f"From {_TIMES}.")]
+Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help=f"From {EXAMPLES}.")]
 Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Before this time.")]
 CommandId = Annotated[
     str | None,
@@ -57,31 +55,14 @@ def parse_value(given: str | None, what: str) -> Any:
 
 def parse_time(text: str, ahead: bool = False) -> datetime:
     """A time with no offset is in `--zone`. A bare duration lies in the past, unless `ahead`."""
-    words = text.strip()
-    try:
-        moment = datetime.fromisoformat(words.removesuffix(" UTC") + "Z" * words.endswith(" UTC"))
-    except ValueError:
-        return _from_now(words, ahead)
-    if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=shared.zone)
-        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-            raise InvalidArgument(f"The clocks change around {words} in {shared.zone}. Add an offset, as in +01:00.")
-    return as_utc(moment)
-
-
-def _from_now(words: str, ahead: bool) -> datetime:
-    try:
-        span = parse_duration("0s" if words == "now" else words.removeprefix("in ").removesuffix(" ago"))
-    except InvalidArgument:
-        raise InvalidArgument(f"Expected {_TIMES}; got {words[:80]!r}.") from None
-    ahead = words.startswith("in ") or (ahead and not words.endswith(" ago"))
-    return datetime.now(UTC) + (span if ahead else -span)
+    return parse_moment(text, datetime.now(UTC), shared.zone, ahead)
 
 
 def parse_at(text: str | None) -> datetime | int | None:
     if text is None:
         return None
-    return int(text) if text.isdecimal() and len(text) < 19 else parse_time(text)
+    position = text.removeprefix("#")
+    return int(position) if position.isdecimal() and len(position) < 19 else parse_time(text)
 
 
 class Period(TypedDict):
@@ -111,7 +92,7 @@ def parse_filter(
     parent: Annotated[str | None, _which("--parent", "ID", "A child of this execution.")] = None,
     granted_by: Annotated[str | None, _which("--granted-by", "TEXT", "Rerun or started by this --command-id.")] = None,
     preserved: Annotated[bool, typer.Option("--preserved", help="Under a legal hold.", rich_help_panel=WHICH)] = False,
-    since: Annotated[str | None, _which("--since", "TIME", f"Started at or after {_TIMES}.")] = None,
+    since: Annotated[str | None, _which("--since", "TIME", f"Started at or after {EXAMPLES}.")] = None,
     until: Annotated[str | None, _which("--until", "TIME", "Started before this time.")] = None,
 ) -> Filter:
     return Filter(

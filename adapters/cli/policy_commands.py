@@ -1,6 +1,8 @@
 """`policy show`, `policy set`, `policy set-default` and `policy schema`."""
 
+import codecs
 import shlex
+import sys
 from datetime import timedelta
 from typing import Annotated
 
@@ -43,9 +45,16 @@ def show_command(
     if shared.json:
         print_json(policy)
     elif toml:
-        print(policy_to_toml(policy), end="")
+        print(_in_any_encoding(policy_to_toml(policy)), end="")
     else:
         show_policy(policy, origin)
+
+
+def _in_any_encoding(toml: str) -> str:
+    """A policy file is read as UTF-8, so for another output all but ASCII is written with TOML's escapes."""
+    if codecs.lookup(sys.stdout.encoding or "utf-8").name == "utf-8":
+        return toml
+    return "".join(each if each.isascii() else f"\\U{ord(each):08X}" for each in toml)
 
 
 def policy_origin(flow: FlowInfo) -> str:

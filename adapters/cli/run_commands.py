@@ -30,6 +30,11 @@ from .policy_commands import FlowName
 commands = typer.Typer()
 
 
+class BatchFormat(StrEnum):
+    csv = "csv"
+    json = "json"
+
+
 class IfExistsChoice(StrEnum):
     refuse = "refuse"
     ignore = "ignore"
@@ -116,7 +121,12 @@ def start(
     label: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A label. Repeat it for more.")] = None,
     batch: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Start one for each input in JSON Lines or a JSON array; - is stdin."),
+        typer.Option(
+            metavar="FILE", help="Start one for each row of CSV, or input in JSON Lines or a JSON array; - is stdin."
+        ),
+    ] = None,
+    format: Annotated[
+        BatchFormat | None, typer.Option(help="Of the batch, where neither its name nor its text shows that.")
     ] = None,
     id_field: Annotated[
         str | None, typer.Option(metavar="NAME", help="Take each id from this field of the batch's inputs.")
@@ -135,8 +145,10 @@ def start(
     from ..files.batches import read_batch
 
     labels, by = parse_labels(label), system_user() if shared.by is None else shared.by
-    if any(each is not None for each in ([id_field] if batch is None else [input, id, debounce])):
-        raise InvalidArgument("INPUT, --id and --debounce are for one execution; --batch and --id-field are for many.")
+    if any(each is not None for each in ([id_field, format] if batch is None else [input, id, debounce])):
+        raise InvalidArgument(
+            "INPUT, --id and --debounce are for one execution; --batch, --format and --id-field are for many."
+        )
     not_before = None if at is None else p.parse_time(at, ahead=True)
     if batch is None:
         value = p.parse_value(input, "The input")
@@ -147,7 +159,7 @@ def start(
             )
         return print_json({"id": started}) if shared.json else print(started)
     with p.opened(batch) as (file, name):
-        inputs, ids = read_batch(file, name, id_field)
+        inputs, ids = read_batch(file, name, id_field, format)
     with open_for_writing() as ledger:
         lend_code(flows, ledger)
         ids = ledger.start_many(flow, inputs, ids, labels, by=by, at=not_before, if_exists=if_exists.value)

@@ -1,7 +1,8 @@
-"""A batch of inputs: JSON Lines, or one JSON array. Any fault names its line and refuses the whole batch."""
+"""A batch of inputs: JSON Lines, one JSON array, or CSV. Any fault names its line and refuses the whole batch."""
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any, BinaryIO, NamedTuple
 
 from ...domain.errors import InvalidArgument, nearest
@@ -9,9 +10,11 @@ from ...domain.names import checked_name
 from ...domain.values.payloads import encode
 from ..ledger import DEFAULT_MAX_BATCH_BYTES
 from ..ledger.starting import MAX_BATCH_EXECUTIONS
+from .csv_rows import CsvRows
 from .exact_json import parse_json, value_at
 from .text import found_at, read_text
 
+_FORMATS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
 _VISIBLE = re.compile(r"[^\s\ufeff]|\Z")  # Files that were joined keep their byte-order marks.
 
 
@@ -20,14 +23,18 @@ class Inputs(NamedTuple):
     ids: list[str] | None
 
 
-def read_batch(file: BinaryIO, name: str, id_field: str | None = None) -> Inputs:
-    """With `id_field`, each input is an object and that field of it is the execution's id."""
-    cursor = None
+def read_batch(file: BinaryIO, name: str, id_field: str | None = None, format: str | None = None) -> Inputs:
+    """With `id_field`, each input is an object and that field of it is the execution's id.
+
+    Without a `format`, "csv" or "json", the name says which it is, or else the text.
+    """
+    cursor: Cursor | CsvRows | None = None
     inputs: list[Any] = []
     ids: list[str] = []
     try:
-        cursor = Cursor(read_text(file, DEFAULT_MAX_BATCH_BYTES))
-        for input in cursor.items() if cursor.holds_one_array(name) else cursor.lines():
+        text = read_text(file, DEFAULT_MAX_BATCH_BYTES, '"CSV UTF-8" or JSON')
+        cursor = CsvRows(text) if (format or format_of(name, text)) == "csv" else Cursor(text)
+        for input in cursor if isinstance(cursor, CsvRows) else cursor.values(name):
             if len(inputs) == MAX_BATCH_EXECUTIONS:
                 raise InvalidArgument(f"a batch is at most {MAX_BATCH_EXECUTIONS:,} inputs. Split the file.")
             encode(input, "input")
@@ -38,6 +45,14 @@ def read_batch(file: BinaryIO, name: str, id_field: str | None = None) -> Inputs
         line = f", line {cursor.line}" if cursor else ""
         raise InvalidArgument(f"{name}{line}: {error} Nothing was started.") from None
     return Inputs(inputs, None if id_field is None else ids)
+
+
+def format_of(name: str, text: str) -> str:
+    if named := _FORMATS.get(PurePath(name).suffix.lower()):
+        return named
+    first_line = text.lstrip().partition("\n")[0]
+    is_json = first_line.startswith(("{", "[")) or _is_json(first_line) or not CsvRows(text).has_columns
+    return "json" if is_json else "csv"
 
 
 def id_of(input: Any, field: str) -> str:
@@ -66,7 +81,10 @@ class Cursor:
         assert found is not None
         self._at, self._next = found.start(), found[0]
 
-    def holds_one_array(self, name: str) -> bool:
+    def values(self, name: str) -> Iterator[Any]:
+        return self._items() if self._holds_one_array(name) else self._lines()
+
+    def _holds_one_array(self, name: str) -> bool:
         if self._next != "[":
             return False
         first, _, rest = self._text[self._at :].partition("\n")
@@ -79,7 +97,7 @@ class Cursor:
             )
         return True
 
-    def lines(self) -> Iterator[Any]:
+    def _lines(self) -> Iterator[Any]:
         """A value may span lines, as `jq` prints them, but no two share one."""
         while self._next:
             value, end = value_at(self._text, self._at)
@@ -88,7 +106,7 @@ class Cursor:
             if self._next and self._text.find("\n", end, self._at) < 0:
                 raise self._unexpected("the end of the line")
 
-    def items(self) -> Iterator[Any]:
+    def _items(self) -> Iterator[Any]:
         self._move(self._at + 1)
         while self._next != "]":
             value, end = value_at(self._text, self._at)

@@ -9,7 +9,7 @@ from ...domain.errors import InvalidArgument
 from ...domain.names import checked_name
 from ..ledger import DEFAULT_MAX_BATCH_BYTES
 from ..ledger.repairing import Correction, checked_correction
-from .batches import Cursor, id_of
+from .batches import Cursor, format_of, id_of
 from .exact_json import value_at
 from .text import read_text
 
@@ -22,7 +22,10 @@ def read_corrections(file: BinaryIO, name: str, is_replay: bool = False) -> dict
     cursor = None
     corrections: dict[str, Correction] = {}
     try:
-        cursor = _CorrectionCursor(read_text(file, DEFAULT_MAX_BATCH_BYTES))
+        text = read_text(file, DEFAULT_MAX_BATCH_BYTES, "JSON")
+        if format_of(name, text) == "csv":  # A correction replaces a whole value, and CSV has no numbers or nesting.
+            raise InvalidArgument(f"it is CSV. Corrections are JSON, with a line such as {_EXAMPLE} for each.")
+        cursor = _CorrectionCursor(text)
         for id, given in cursor.corrections():
             if id in corrections:
                 raise InvalidArgument(f"{id!r} has a correction already. Put both into one.")
@@ -47,7 +50,7 @@ class _CorrectionCursor(Cursor):
 
     def _values(self) -> Iterator[Any]:
         try:
-            yield from self.items() if self.holds_one_array("") else self.lines()
+            yield from self.values("")
         except InvalidArgument:
             if self._next == "{":  # One object may be the whole file, so go on to the member that has the fault.
                 deque(self._members(), maxlen=0)

@@ -2,9 +2,9 @@
 
 import reprlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import AfterValidator, ValidationError
 
 from ...domain.errors import InvalidArgument, MissingKey, nearest
 from ...domain.flow.schedule import Schedule
@@ -38,7 +38,7 @@ class _FlowData(Section):
     name: Name
     steps: list[dict[str, Any]]
     trigger: Name = "manual"
-    schedule: Schedule | None = None
+    schedule: Annotated[Schedule, AfterValidator(lambda given: Schedule(**dict(given)))] | None = None  # As a new one.
     policy: dict[str, Any] | str | None = None
     config: dict[str, Any] | None = None
     lookup: list[Name] | None = None

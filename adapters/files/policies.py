@@ -10,6 +10,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel
 
+from ...domain.codes import any_case
+from ...domain.enums import ErrorKind
 from ...domain.errors import InvalidArgument, nearest
 from ...domain.policy.model import Policy
 from ...domain.policy.presets import BY_NAME
@@ -40,7 +42,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Reads TOML, or JSON if the file is named `.json` or begins with a brace."""
     try:
         with open(path, "rb") as file:
-            text = read_text(file, MAX_POLICY_BYTES)
+            text = read_text(file, MAX_POLICY_BYTES, "TOML or JSON")
         is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith("{")
         return _policy_in(text, "json" if is_json else "toml")
     except OSError as error:
@@ -86,6 +88,13 @@ def policy_schema() -> dict[str, Any]:
             option.pop("title", None)
             if {"type": "null"} in option.get("anyOf", ()):
                 option["anyOf"].append({"const": False})
+            if "items" in option:  # A single value may stand for a list of one.
+                as_list = {key: option.pop(key) for key in ("type", "items", "minItems", "maxItems") if key in option}
+                option["anyOf"] = [as_list, as_list["items"]]
+    kinds = "|".join(any_case(kind).replace("_", "[ _-]") for kind in ErrorKind)
+    in_words = {"type": "string", "pattern": f"^({kinds})( {any_case('errors?')})?$"}
+    kind = schema["$defs"]["Errors"]["properties"]["kinds"]["anyOf"][1]  # The list's items are the same object.
+    kind["anyOf"] = [{"$ref": kind.pop("$ref")}, in_words]
     as_text = {"type": "string", "pattern": f"^({'|'.join(BY_NAME)})(:.*)?$"}
     as_table = {"type": "object", "properties": {"name": {"enum": list(BY_NAME)}}, "required": ["name"]}
     schema["properties"] = {

@@ -6,9 +6,20 @@ from typing import BinaryIO
 
 from ...domain.errors import InvalidArgument
 
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook (.xlsx, .ods), a document or a ZIP archive",
+    b"\xd0\xcf\x11\xe0": "an Excel or Word file (.xls, .doc)",
+    b"\x1f\x8b": "a file compressed with gzip",
+    b"%PDF-": "a PDF",
+    b"PAR1\x15": "a Parquet file",
+}
 
-def read_text(file: BinaryIO, limit: int) -> str:
+
+def read_text(file: BinaryIO, limit: int, formats: str = "plain text") -> str:
+    """`formats` are those that the caller reads, for the advice."""
     data = file.read(limit + 1)
+    if kind := next((kind for start, kind in _NOT_TEXT.items() if data.startswith(start)), None):
+        raise InvalidArgument(f"it is {kind}, which cannot be read. Save its content as {formats}.")
     if len(data) > limit:
         raise InvalidArgument(f"it is larger than the limit of {limit:,} bytes.")
     try:

@@ -7,8 +7,8 @@ from .. import events as e
 from ..errors import InvalidArgument, nearest
 from ..flow.state import FlowState
 from ..flow.steps import UNDO, ErrorRule, StepSpec
+from ..moments import moment_after
 from ..policy.budget import Budget, is_too_late, next_retry
-from ..times import moment_after
 from ..values.payloads import decode, encode, split
 from ..work import Work
 from .children import start_children

@@ -6,10 +6,20 @@ from typing import Self
 from cronsim import CronSim, CronSimError
 from pydantic import model_validator
 
+from ..errors import InvalidArgument
 from ..settings import PlainValue, Section
 from ..times import EPOCH, Duration, zone_named
 
 _SECOND = timedelta(seconds=1)
+_NICKNAMES = {  # Those of crontab(5), which cronsim does not know.
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
 
 
 class Schedule(Section):
@@ -34,8 +44,16 @@ class Schedule(Section):
         try:
             self.tick_after(EPOCH, EPOCH)
         except CronSimError as error:
-            raise ValueError(f"{self.cron!r} is not a cron expression such as '0 9 * * MON': {error}") from None
+            cause = f"the nicknames are {', '.join(_NICKNAMES)}" if "@" in (self.cron or "") else error
+            raise ValueError(f"{self.cron!r} is not a cron expression such as '0 9 * * MON': {cause}") from None
         return self
+
+    def _check_new(self) -> None:
+        if self.cron and len(self.cron.split()) == 6:
+            raise InvalidArgument(
+                f"Schedule: {self.cron!r} has six fields, and schedulers differ on whether the seconds come first or "
+                "the year last. Write minute, hour, day, month and weekday, or use every= for less than a minute."
+            )
 
     def tick_after(self, moment: datetime, since: datetime) -> datetime | None:
         if self.every is not None:
@@ -51,7 +69,10 @@ class Schedule(Section):
         return tick if tick is not None and since < tick <= now else None
 
     def _cron_tick(self, moment: datetime, reverse: bool) -> datetime | None:
-        ticks = CronSim(self.cron or "", moment.astimezone(zone_named(self.zone)), reverse=reverse)
+        cron = self.cron or ""
+        ticks = CronSim(
+            _NICKNAMES.get(cron.strip().lower(), cron), moment.astimezone(zone_named(self.zone)), reverse=reverse
+        )
         # In the hour that repeats in autumn, a wall-clock tick can lie on the wrong side of the moment.
         instants = (tick.astimezone(UTC) for tick in ticks)
         return next((tick for tick in instants if (tick < moment if reverse else tick > moment)), None)

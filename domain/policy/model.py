@@ -6,10 +6,10 @@ from datetime import timedelta
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
 from ..enums import Edit, ErrorKind, Restart
-from ..settings import Name, Section
+from ..settings import ONE_OR_MANY, Name, Section
 from ..times import DURATION_SCHEMA, ZERO, Duration, grown, parse_duration, short_duration
 from .hours import Hours
 from .sections import PERMANENT_ERRORS, Breaker, Concurrency, Count, Errors, Limit, Manual, Ranges, Rate, Recovery
@@ -18,14 +18,14 @@ MAX_SLOTS = 1000
 """Each dropped slot is a recorded decision, so a schedule that can drop slots is kept short."""
 
 _MINUTE = timedelta(minutes=1)
-_ONLY_MINUTES = re.compile(r" *(\d{1,20}(\.\d{1,20})?) *m *")
+_ONLY_MINUTES = re.compile(r"\s*(?:and\s+)?(\d+(\.\d+)?)\s*m\s*")
 
 
 def _retention(value: object) -> timedelta:
     if isinstance(value, str) and (minutes := _ONLY_MINUTES.fullmatch(value)):
         raise ValueError(
             f'"m" is minutes, and may have been meant as months. For months write "{float(minutes[1]) * 30:g}d"; '
-            f'for minutes write "0h{minutes[1]}m"'
+            f'for minutes write "{minutes[1]} minutes" or "0h{minutes[1]}m"'
         )
     return parse_duration(value)
 
@@ -39,7 +39,7 @@ Retention = Annotated[
     timedelta,
     PlainValidator(_retention),
     PlainSerializer(lambda span: retention_text(short_duration(span)), return_type=str, when_used="json"),
-    DURATION_SCHEMA,
+    WithJsonSchema({**DURATION_SCHEMA, "not": {"pattern": f"^{_ONLY_MINUTES.pattern}$"}}),
 ]
 
 
@@ -60,10 +60,8 @@ class Policy(Section):
 
     name: Name = Field(default="custom", description="Shown to people; it has no effect.")
     reruns: Count = Field(default=3, description="The budget of automatic reruns; 0 switches them off.")
-    waits: tuple[Duration, ...] = Field(
+    waits: Annotated[tuple[Duration, ...], Field(min_length=1, max_length=MAX_SLOTS), ONE_OR_MANY] = Field(
         default=(timedelta(minutes=1),),
-        min_length=1,
-        max_length=MAX_SLOTS,
         description="The wait before each rerun. The last one repeats, times `backoff` each time.",
     )
     backoff: float = Field(
@@ -93,7 +91,9 @@ class Policy(Section):
     passed_over: Literal["partial", "failure"] = Field(
         default="partial", description="How an attempt ends that continued past a failed step."
     )
-    call_off_on: tuple[Edit, ...] = Field(default=(), description="Edits that call automatic reruns off.")
+    call_off_on: Annotated[tuple[Edit, ...], ONE_OR_MANY] = Field(
+        default=(), description="Edits that call automatic reruns off."
+    )
     when_switched_off: Literal["hold", "drop"] = Field(
         default="hold", description="What becomes of a rerun that comes due on a switched-off flow."
     )
@@ -103,7 +103,7 @@ class Policy(Section):
     max_batch_bytes: Limit | None = Field(default=None, description="The flow's limit on one batch of inputs.")
     retention: Retention | None = Field(default=None, description="Purge an execution this long after it ends.")
     min_retention: Retention | None = Field(default=None, description="Refuse a purge until so long after it ends.")
-    undo_on: tuple[Literal["failed", "cancelled"], ...] = Field(
+    undo_on: Annotated[tuple[Literal["failed", "cancelled"], ...], ONE_OR_MANY] = Field(
         default=("failed", "cancelled"), description="The ends at which undo steps run with nobody asking."
     )
     manual: Manual = Field(default_factory=Manual)

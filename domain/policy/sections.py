@@ -1,22 +1,39 @@
 """The groups of options within a policy."""
 
-import re
 from datetime import timedelta
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
+from ..codes import HTTP_STATUS, kind_in, statuses_in
 from ..enums import ErrorKind, Restart
-from ..settings import Name, Section
+from ..settings import ONE_OR_MANY, Name, Section, listed
 from ..times import ZERO, Duration
+
+_KINDS = frozenset(ErrorKind)
 
 
 def _status_or_range(value: object) -> int | str:
     if isinstance(value, int) and 100 <= value <= 599:
         return int(value)
-    if isinstance(value, str) and re.fullmatch(r"[1-5][0-9]{2}-[1-5][0-9]{2}", value) and value[:3] <= value[4:]:
-        return value
-    raise ValueError(f'expected an HTTP status such as 503 or a range such as "500-599", got {value!r}')
+    if isinstance(value, str) and (named := _status_or_range_in(value)):
+        return named
+    raise ValueError(f'expected an HTTP status such as 503 or a range such as "5xx" or "500-599", got {value!r}')
+
+
+@lru_cache(maxsize=256)  # Stored policies repeat a few ranges.
+def _status_or_range_in(words: str) -> int | str | None:
+    if (ends := statuses_in(words)) is None or ends[0] > ends[1]:
+        return None
+    return f"{ends[0]}-{ends[1]}" if ends[0] < ends[1] or words == f"{ends[0]}-{ends[1]}" else ends[0]
+
+
+def _kinds(value: object) -> object:
+    kinds = listed(value)
+    if not isinstance(kinds, list | tuple):
+        return kinds
+    return [kind_in(each) if isinstance(each, str) and each not in _KINDS else each for each in kinds]
 
 
 StatusOrRange = Annotated[
@@ -26,7 +43,7 @@ StatusOrRange = Annotated[
         {
             "anyOf": [
                 {"type": "integer", "minimum": 100, "maximum": 599},
-                {"type": "string", "pattern": "^[1-5][0-9]{2}-[1-5][0-9]{2}$"},
+                {"type": "string", "pattern": f"^{HTTP_STATUS}$"},
             ]
         }
     ),
@@ -38,8 +55,10 @@ Limit = Annotated[int, Field(ge=1, le=1_000_000_000, strict=True)]
 class Errors(Section):
     """A set of errors: those of any of these kinds, and those with any of these HTTP statuses."""
 
-    kinds: tuple[ErrorKind, ...] = ()
-    statuses: tuple[StatusOrRange, ...] = ()
+    kinds: Annotated[tuple[ErrorKind, ...], BeforeValidator(_kinds)] = ()
+    statuses: Annotated[tuple[StatusOrRange, ...], ONE_OR_MANY] = Field(
+        default=(), description="HTTP statuses or ranges, such as 429, 5xx or 520-527."
+    )
 
     def includes(self, kind: ErrorKind, status: int | None) -> bool:
         if kind in self.kinds:

@@ -129,6 +129,13 @@ def test_a_flow_is_switched_off_and_on_and_deleted_on_record(cli, shop):
     assert "The flow was switched off. By ops." in cli("flow", "history", "orders").out
 
 
+def test_a_batch_is_started_from_csv(cli, shop, tmp_path):
+    (tmp_path / "orders.txt").write_text("number\nA-1\nA-2\n")
+    started = cli("start", "orders", "--batch", f"{tmp_path}/orders.txt", "--format", "csv", "--id-field", "number")
+    assert started.out.split() == ["A-1", "A-2"]
+    assert cli("show", "A-2", "--json").json["input"] == {"number": "A-2"}
+
+
 def test_one_flow_is_paused_and_resumed(cli, shop):
     assert "is paused until" in cli("flow", "pause", "orders", "--by", "ana", "--note", "an upgrade").out
     assert "paused" in cli("flow", "list").out and "by ana, at " in cli("flow", "show", "orders").out
