@@ -1,50 +1,47 @@
 """Editing a flow's policy, and the ledger's default one."""
 
-import inspect
+from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from ....domain.errors import Conflict, InvalidArgument
-from ....domain.policy import presets
 from ....domain.policy.contradictions import examine, handler_problem
 from ....domain.policy.model import Policy
 from ....domain.wording.policies import describe_policy, slots
-from ....projections.views.records import FlowInfo
 from ..visits import Admin, Auditor, Named, Visit, see_other
 from . import policy_form
+from .forms import Form
+from .policy_errors import NOWHERE, ErrorPlacer
+from .policy_presets import offered, preset_of
 from .rendering import page_router, render
 
 router = page_router()
 
 WHAT_IF_EXECUTIONS = 500
 _MOST_WAITS = 16
-_READY_PRESETS = {
-    name: preset
-    for name, preset in presets.BY_NAME.items()
-    if all(each.default is not each.empty for each in inspect.signature(preset).parameters.values())
-}
 
 
 @router.get("/flows/{name}/policy")
 def policy_page(visit: Auditor, name: Named, preset: str = "") -> Response:
-    return _Editor(visit, visit.ledger.flow(name), preset).begin()
+    return _Editor(visit, name).begin(preset)
 
 
 @router.post("/flows/{name}/policy")
 def policy_form_sent(visit: Admin, name: Named) -> Response:
-    return _Editor(visit, visit.ledger.flow(name), visit.field("preset")).go_on()
+    return _Editor(visit, name).go_on()
 
 
 @router.get("/default-policy")
 def default_policy_page(visit: Auditor, preset: str = "") -> Response:
-    return _Editor(visit, None, preset).begin()
+    return _Editor(visit, None).begin(preset)
 
 
 @router.post("/default-policy")
 def default_policy_form_sent(visit: Admin) -> Response:
-    return _Editor(visit, None, visit.field("preset")).go_on()
+    return _Editor(visit, None).go_on()
 
 
 def in_words(policy: Policy) -> dict[str, Any]:
@@ -52,61 +49,144 @@ def in_words(policy: Policy) -> dict[str, Any]:
 
 
 class _Editor:
-    """Without a flow, it edits the default. A preset to start from brings its own ranges."""
+    """One request's work on the form. Without a flow's name, it edits the default."""
 
-    def __init__(self, visit: Visit, flow: FlowInfo | None, preset: str) -> None:
-        if preset and preset not in _READY_PRESETS:
-            raise HTTPException(404, f"There is no such preset. Known: {', '.join(_READY_PRESETS)}.")
-        self._visit, self._flow, self._preset = visit, flow, preset
-        self._in_force = flow.policy if flow else visit.ledger.default_policy
-        self._base = _READY_PRESETS[preset]() if preset else self._in_force
+    def __init__(self, visit: Visit, name: str | None) -> None:
+        self._visit = visit
+        self._flow = None if name is None else visit.ledger.flow(name)
+        self._in_force = self._flow.policy if self._flow else visit.ledger.default_policy
+        self._values, self._form = policy_form.values_of(self._in_force), Form({})
+        self._chosen, self._preset, self._ranges = "", preset_of(self._in_force), self._in_force.ranges
+        self._meanwhile: dict[str, Any] | None = None
 
-    def begin(self) -> Response:
-        return self._page(self._flow.version if self._flow else 0, policy_form.values_of(self._base))
+    def begin(self, preset: str) -> Response:
+        self._start_from(preset)
+        return self._page(self._checked())
 
     def go_on(self) -> Response:
-        visit, flow = self._visit, self._flow
-        values, version = policy_form.values_in(visit.form), visit.number("version") or 0
-        if visit.field("do") != "save":
-            return self._page(version, values)
+        visit = self._visit
+        self._values, self._form = policy_form.values_in(visit.form), Form.sent_by(visit)
+        self._choose(visit.field("preset"))
+        self._take_in_other_edits()
+        self._start_from(visit.field("start_from"))
+        policy, note = self._checked(), self._form.note()
+        if visit.field("do") != "save" or policy is None or self._form.errors or self._meanwhile:
+            return self._page(policy)
         try:
-            if flow is None:
-                visit.ledger.set_default_policy(self._policy_from(values), visit.by, visit.note)
-                return see_other(visit.url("flows"))
-            visit.ledger.set_policy(
-                flow.name, self._policy_from(values), visit.by, visit.note, expected_version=version
-            )
-            return see_other(visit.url_of("flows", flow.name))
+            return self._save(policy, note)
         except Conflict:
-            assert flow is not None
-            moved = f"The flow moved to version {flow.version} while you edited. Check the preview, then save again."
-            return self._page(flow.version, values, moved, 409)
+            assert self._flow is not None
+            return _Editor(visit, self._flow.name).go_on()  # It was edited since this request read it.
         except InvalidArgument as error:
-            return self._page(version, values, _complaint(error), 422)
+            self._form.errors.setdefault(*self._placer().placed(str(error)))
+            return self._page(policy)
 
-    def _policy_from(self, values: policy_form.Values) -> Policy:
-        return policy_form.policy_from(values, self._in_force, self._base.ranges)
-
-    def _page(self, version: int, values: policy_form.Values, complaint: str = "", status: int = 200) -> Response:
+    def _save(self, policy: Policy, note: str | None) -> Response:
         visit, flow = self._visit, self._flow
-        preview: dict[str, Any] = {"policy": None, "what_if": None, "never_apply": []}
+        if flow is None:
+            visit.ledger.set_default_policy(policy, visit.by, note)
+            return see_other(visit.url("flows"))
+        visit.ledger.set_policy(flow.name, policy, visit.by, note, expected_version=flow.version)
+        return see_other(visit.url_of("flows", flow.name))
+
+    def _choose(self, preset: str) -> None:
+        """Another preset brings its own ranges. The one in force keeps the installation's."""
+        if not preset:
+            return
+        if preset not in offered():
+            raise HTTPException(404, f"There is no such preset. Known: {', '.join(offered())}.")
+        self._chosen, self._preset = preset, offered()[preset]
+        is_same = self._preset.policy.name == self._in_force.name
+        self._ranges = self._in_force.ranges if is_same else self._preset.policy.ranges
+
+    def _start_from(self, preset: str) -> None:
+        if preset:
+            former = self._preset
+            self._choose(preset)
+            self._values = self._preset.applied_to(self._values, former)
+
+    def _take_in_other_edits(self) -> None:
+        """What others have saved since the form was drawn stays, wherever nothing else was typed."""
+        visit, flow, version = self._visit, self._flow, self._visit.number("version") or 0
+        drawn_from = self._in_force if flow is None or flow.version == version else Policy()
+        with suppress(ValidationError):
+            drawn_from = Policy.model_validate_json(visit.field("drawn_from"))
+        if drawn_from == self._in_force:
+            return
+        before, saved = policy_form.values_of(drawn_from), policy_form.values_of(self._in_force)
+        self._values = policy_form.merged(before, self._values, saved)
+        by_both = {*policy_form.changed(before, saved)} & {*policy_form.changed(saved, self._values)}
+        history = visit.ledger.flow_history(flow.name) if flow else []
+        self._meanwhile = {
+            "differences": policy_form.differences(drawn_from, self._in_force),
+            "edits": [
+                each
+                for each in history
+                if each.flow_version > version and any(it.path.startswith("policy.") for it in each.changes)
+            ],
+            "contested": {
+                each.title: each.shown(self._values[each.name])
+                for each in policy_form.all_controls()
+                if each.name in by_both
+            },
+        }
+
+    def _controls(self) -> list[policy_form.Control]:
+        first = self._preset.controls(self._ranges)
+        return first + [each for each in policy_form.all_controls() if each.name not in self._preset.asks_for]
+
+    def _placer(self) -> ErrorPlacer:
+        return ErrorPlacer(self._controls(), policy_form.changed(policy_form.values_of(self._in_force), self._values))
+
+    def _checked(self) -> Policy | None:
+        """Notes each error at its field. None if the form is no policy at all."""
+        flow, placer, policy = self._flow, self._placer(), None
+        limits = {name: getattr(self._in_force, name) for name in policy_form.READ_ONLY}
+        base = self._preset.policy.model_copy(update=limits) if self._chosen else self._in_force
         try:
-            policy = self._policy_from(values)
-        except InvalidArgument as error:
-            complaint, status = _complaint(error), 422
+            policy = policy_form.policy_from(self._values, base, self._ranges)
+        except ValidationError as error:
+            errors = list(placer.of(error))
         else:
-            findings = examine(policy, flow.definition.steps if flow else None)
-            name = flow.name if flow else None
-            handler = policy.on_error_flow and handler_problem(policy, name, visit.ledger.flow_names())
-            complaint = complaint or " ".join([*findings.contradictions, *([handler] if handler else ())])
-            preview |= in_words(policy) | {"never_apply": findings.never_apply}
+            texts = examine(policy, flow.definition.steps if flow else None).contradictions
+            if policy.on_error_flow:
+                known = self._visit.ledger.flow_names()
+                texts += filter(None, [handler_problem(policy, flow.name if flow else None, known)])
+            errors = list(map(placer.placed, texts))
+        for name, text in errors:
+            self._form.errors.setdefault(name, text)
+        return policy
+
+    def _page(self, policy: Policy | None) -> Response:
+        visit, flow, errors = self._visit, self._flow, self._form.errors
+        preview: dict[str, Any] = {"policy": None, "what_if": None, "never_apply": [], "sentences": []}
+        if policy:
+            preview |= in_words(policy)
+            never_apply = examine(policy, flow.definition.steps if flow else None).never_apply
+            preview["never_apply"] = list(map(self._placer().in_plain_words, never_apply))
+            preview["differences"] = policy_form.differences(self._in_force, policy)
             if flow and policy != flow.policy:
-                preview["what_if"] = visit.ledger.what_if(flow.name, policy, limit=WHAT_IF_EXECUTIONS)
-        form = {"version": version, "values": values, "groups": policy_form.groups(), "preset": self._preset}
-        form["note"] = visit.field("note") if visit.request.method == "POST" else ""
-        about = {"flow": flow, "in_force": self._in_force, "presets": list(_READY_PRESETS), "complaint": complaint}
-        return render(visit, "policy.html", status, **about, **form, **preview)
-
-
-def _complaint(error: InvalidArgument) -> str:
-    return str(error).removeprefix("Policy: ")
+                preview["what_if"] = visit.ledger.what_if(flow.name, policy, limit=WHAT_IF_EXECUTIONS, zone=visit.zone)
+        is_sent = visit.request.method == "POST"
+        is_refused = is_sent and visit.field("do") == "save"
+        return render(
+            visit,
+            "policy.html",
+            409 if is_refused and self._meanwhile else 422 if is_sent and errors else 200,
+            flow=flow,
+            in_force=self._in_force,
+            presets=offered(),
+            preset=self._preset,
+            is_adjusted=self._preset.is_adjusted_in(self._values),
+            chosen=self._chosen,
+            first=self._preset.controls(self._ranges),
+            groups=policy_form.groups(),
+            titles={each.name: each.title for each in self._controls()},
+            values=self._values,
+            form=self._form,
+            complaint=errors.pop(NOWHERE, ""),
+            meanwhile=self._meanwhile,
+            is_refused=is_refused,
+            is_live_preview=is_sent and not (visit.field("do") or visit.field("start_from")),
+            **preview,
+        )

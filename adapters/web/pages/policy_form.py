@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from starlette.datastructures import FormData
 
@@ -19,6 +19,7 @@ _GROUPS = {
     "Schedule": "name reruns waits backoff max_wait jitter count_from count_per give_up_after retry_after_cap",
     "Which errors": "only never",
     _OTHER: "",
+    "Keeping data": "retention min_retention",
     "Undoing": "undo_on",
     "Manual reruns": "manual",
     "Lost workers": "recovery",
@@ -28,6 +29,12 @@ _GROUPS = {
     "Outage breaker": "breaker",
 }
 _GROUP_OF = {option: title for title, options in _GROUPS.items() for option in options.split()}
+_LABELS = {
+    "max_wait": "Longest wait",
+    "min_retention": "Minimum retention",
+    "on_error_flow": "Error-handler flow",
+    "retry_after_cap": "Longest Retry-After",
+}
 _TICKED = ("switch", "choices")  # With nothing ticked they say no, or none.
 
 Values = dict[str, list[str]]
@@ -42,12 +49,31 @@ class Control:
     optional: bool
     choices: tuple[str, ...] = ()
     required: bool = False  # Once its section is ticked.
+    own_label: str = ""
 
     @property
     def label(self) -> str:
         section, _, option = self.name.rpartition(".")
         words = f"{section}: {option}" if section in ("only", "never") else option
-        return words.replace("_", " ").capitalize()
+        return self.own_label or _LABELS.get(self.name) or words.replace("_", " ").capitalize()
+
+    @property
+    def title(self) -> str:
+        """Its label, for use away from its group."""
+        section = self.name.rpartition(".")[0]
+        return self.label if section in ("", "only", "never") else f"{_GROUP_OF[section]}: {self.label.lower()}"
+
+    def shown(self, value: list[str]) -> str:
+        if self.kind in ("switch", "section"):
+            return "on" if value else "off"
+        ticked = [each.replace("_", " ") for each in self.choices if each in value]
+        return ", ".join(ticked or value) or ("unset" if self.optional else "none")
+
+
+class Difference(NamedTuple):
+    title: str
+    before: str
+    after: str
 
 
 @cache
@@ -63,27 +89,52 @@ def groups() -> dict[str, list[Control]]:
 def values_of(policy: Policy) -> Values:
     options = policy.model_dump(mode="json")
     values: Values = {}
-    for control in _all_controls():
+    for control in all_controls():
         section, _, name = control.name.rpartition(".")
         value = ((options[section] or {}) if section else options).get(name)
         if value is None or value is False:
             values[control.name] = []
+        elif control.kind in ("switch", "section"):
+            values[control.name] = ["yes"]
         elif control.kind == "choices":
             values[control.name] = value
+        elif control.kind == "list":
+            values[control.name] = [", ".join(map(str, value))]
         else:
-            values[control.name] = [", ".join(map(str, value)) if control.kind == "list" else str(value)]
+            values[control.name] = [str(value).removesuffix(".0") if control.kind == "number" else value]
     return values
 
 
 def values_in(form: FormData) -> Values:
-    return {each.name: [str(value) for value in form.getlist(each.name) if value != ""] for each in _all_controls()}
+    return {each.name: [str(value) for value in form.getlist(each.name) if value != ""] for each in all_controls()}
+
+
+def differences(before: Policy, after: Policy) -> list[Difference]:
+    old, new = values_of(before), values_of(after)
+    shown = (Difference(it.title, it.shown(old[it.name]), it.shown(new[it.name])) for it in all_controls())
+    ranges = Difference("Allowed numbers", _ranges_text(before.ranges), _ranges_text(after.ranges))
+    return [each for each in (*shown, ranges) if each.before != each.after]
+
+
+def _ranges_text(ranges: Ranges | None) -> str:
+    options = ranges.model_dump(mode="json", include={"reruns", "waits"}, exclude_none=True) if ranges else {}
+    return ", ".join(f"{name} from {low} to {high}" for name, (low, high) in options.items()) or "any"
+
+
+def changed(before: Values, after: Values) -> list[str]:
+    return [name for name in before if set(before[name]) != set(after[name])]
+
+
+def merged(before: Values, typed: Values, other: Values) -> Values:
+    """`other`, with whatever was typed over `before`."""
+    return other | {name: typed[name] for name in changed(before, typed)}
 
 
 def policy_from(values: Values, current: Policy, ranges: Ranges | None = None) -> Policy:
-    """An empty field unsets its option, or else is its default. `Policy` judges the rest, and words the complaints."""
+    """An empty field unsets its option, or else is its default. A `ValidationError` says where the rest is wrong."""
     options: dict[str, Any] = {name: getattr(current, name) for name in READ_ONLY} | {"ranges": ranges}
     present = values_of(current)
-    for control in _all_controls():
+    for control in all_controls():
         section, _, name = control.name.rpartition(".")
         given = values[control.name]
         if set(given) == set(present[control.name]):  # The same boxes in another order are no edit.
@@ -92,7 +143,9 @@ def policy_from(values: Values, current: Policy, ranges: Ranges | None = None) -
             options[name] = {} if given else None
         elif options.get(section, {}) is not None and (given or control.optional or control.kind in _TICKED):
             (options.setdefault(section, {}) if section else options)[name] = _parsed(control, given)
-    return Policy(**options)
+    if ranges and ranges.waits and "waits" in options:  # That field asks for minutes.
+        options["waits"] = [each if isinstance(each, str) else f"{each}m" for each in options["waits"]]
+    return Policy.model_validate(options)
 
 
 def _parsed(control: Control, given: list[str]) -> Any:
@@ -117,7 +170,7 @@ def _number_or_text(text: str) -> float | str:
     return text.strip()
 
 
-def _all_controls() -> Iterator[Control]:
+def all_controls() -> Iterator[Control]:
     return (control for controls in groups().values() for control in controls)
 
 
