@@ -53,6 +53,10 @@ class RerunRefused(NotAllowed):
         return str(self.args[0])
 
 
+class OutsideScope(NotAllowed):
+    """A user with a scope asked for something that cannot be limited to it."""
+
+
 class WaitTimeout(LedgerError, TimeoutError):
     """The execution was still live when the wait ran out."""
 

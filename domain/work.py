@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from .aggregate import Aggregate
-from .errors import UnknownExecution, UnknownFlow, nearest
+from .errors import Conflict, UnknownExecution, UnknownFlow, nearest
 from .events import Event
 from .execution.loops import Loop
 from .execution.state import ExecutionState
 from .flow.state import FlowState, LedgerState
+from .scope import Scope
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Work(ABC):
 
     now: datetime
     by: str
+    scope: Scope | None = None  # Of the user whose command is running.
 
     @abstractmethod
     def record(self, aggregate: Aggregate, event: Event, payload: bytes | None = None) -> None:
@@ -80,6 +82,14 @@ class Work(ABC):
             return execution
         raise unknown_execution(id)
 
+    def reaches(self, execution: ExecutionState) -> bool:
+        return self.scope is None or self.scope.has(execution)
+
+    def find_in_scope(self, id: str) -> ExecutionState | None:
+        """For an id that a user gives. To them, one outside their scope does not exist."""
+        execution = self.find_execution(id) if id.isprintable() else None
+        return execution if execution and self.reaches(execution) else None
+
     def is_taken(self, id: str) -> bool:
         """For an id that the ledger means to give to an execution of its own."""
         return self.find_execution(id) is not None
@@ -91,6 +101,8 @@ class Work(ABC):
     def started_as(self, id: str) -> tuple[str, bytes | None] | None:
         """The flow and input that an id already has."""
         existing = self.find_execution(id)
+        if existing and not self.reaches(existing):  # Whatever its flow and input, which a guess must not confirm.
+            raise Conflict(f"The id {id!r} is taken. Use a new id.")
         return (existing.flow, existing.given_input) if existing else None
 
     def flow(self, name: str) -> FlowState:

@@ -20,7 +20,7 @@ def read_acts(
     log: Log, period: range, by: str | None, zone: tzinfo, payloads: bool, progress: OnProgress
 ) -> Generator[Entry]:
     with log.snapshot():
-        yield from acts(_records(log, period, by, payloads, progress), zone)
+        yield from acts(log.visible(_records(log, period, by, payloads, progress)), zone)
 
 
 def _records(log: Log, period: range, by: str | None, payloads: bool, progress: OnProgress) -> Iterator[e.Recorded]:

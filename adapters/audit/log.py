@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -172,6 +172,10 @@ class Log:
             done += sum(map(len, streams))
             progress(stage, done, self.head.position)
         progress(stage, self.head.position, self.head.position)
+
+    def visible(self, records: Iterable[Recorded]) -> Iterable[Recorded]:
+        """All of them, unless this is a scope's log."""
+        return records
 
     def stream(self, name: str) -> Rows:
         return next(self.streams([name]), []) if name.isprintable() else []

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ...domain.names import parse_labels
 from ..ledger.core import system_user
 from .ledgers import open_for_writing, open_reader
 from .options import shared
@@ -56,15 +57,20 @@ def token(
     name: Annotated[str, typer.Argument(help="Who uses it. This is the actor on record.")],
     tokens: Annotated[Path, typer.Option(metavar="FILE", help="The file for `serve --tokens`; made if missing.")],
     role: Annotated[str, typer.Option(help=f"One of {_ROLES}.")] = "auditor",
+    flow: Annotated[list[str] | None, typer.Option(help="Limit it to this flow. Repeatable.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Limit it to executions with this label. Repeatable.")
+    ] = None,
 ) -> None:
     """Make a token for the API or the console. It is printed once, and replaces any that the name had."""
     from ..web.access import User
     from ..web.tokens import add_token
 
-    user = User(name, role)
+    user = User(name, role, flow or None, parse_labels(label))
     secret = add_token(tokens, user)
     if shared.json:
         print_json({"token": secret, "user": user})
     else:
         print(secret)
-        say(text(f"For {user.name} ({user.role}). It works once `serve --tokens {tokens}` starts.", "dim"), stderr=True)
+        access = f"{user.role}; {user.scope_text}" if user.scope else user.role
+        say(text(f"For {user.name} ({access}). It works once `serve --tokens {tokens}` starts.", "dim"), stderr=True)

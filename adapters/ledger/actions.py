@@ -1,11 +1,12 @@
 """What a person does to one execution."""
 
-from ...domain.errors import InvalidArgument, NotAllowed
+from ...domain.errors import InvalidArgument, NotAllowed, OutsideScope
 from ...domain.events import Act
 from ...domain.names import checked_labels
 from ...domain.values.payloads import encode
 from ...scheduler.commands.executions import (
     ALREADY_DONE,
+    OUTSIDE_SCOPE,
     Cancel,
     Refusable,
     Request,
@@ -57,7 +58,7 @@ def request_of_one(core: Core, id: str, act: Act, request: Request, by: str | No
     """False if it was not needed. A refusal is recorded, then raised."""
     result = core.submit(RequestOfOne(id, Refusable(act, note, request)), by, makes_work_due=act == "signal")
     if not result.done and result.reason != ALREADY_DONE:
-        raise NotAllowed(result.text)
+        raise (OutsideScope if result.reason == OUTSIDE_SCOPE else NotAllowed)(result.text)
     return result.done
 
 

@@ -36,7 +36,7 @@ from ...scheduler.garbage import CollectionThreshold
 from ...scheduler.maintenance.inbox import absorb_inbox
 from ...scheduler.writing.unit_of_work import UnitOfWork
 from ...scheduler.writing.writer import Command
-from ..sql.queries.list_queries import MAX_PAGE, Filter, Finder, has_cause, tags_wanted
+from ..sql.queries.list_queries import MAX_PAGE, Filter, has_cause, tags_wanted
 from .actions import note_payload
 from .core import Core
 from .read_ahead import ReadAhead
@@ -140,7 +140,7 @@ class Bulk:
         """A read-only ledger cannot move them into the log, where the real call would find them."""
         while absorb_inbox(work):
             pass
-        started = filter(None, map(work.find_execution, work.tables.inbox_removed))
+        started = filter(None, map(work.find_in_scope, work.tables.inbox_removed))
         return [execution.id for execution in filter(self._matches, started)]
 
     def pieces(self, size: int | None = None) -> Iterator[list[str]]:
@@ -172,7 +172,7 @@ class Bulk:
 
 
 def _select(core: Core, ids: list[str] | None, filter: Filter, everything: bool) -> list[str]:
-    finder = Finder(core.store.database)
+    finder = core.finder
     newest = finder.page(filter, 1, None, oldest_first=False)  # A misspelt filter is refused here.
     if flow := filter.get("flow"):
         flow_info(core, flow)  # A misspelt name should not look like a flow with nothing to do.

@@ -10,9 +10,12 @@ from functools import cache
 from typing import TypeVar
 from weakref import WeakSet
 
+from ...domain.aggregate import Aggregate
 from ...domain.errors import NotAllowed
+from ...domain.events import Recorded
 from ...domain.names import checked_name
 from ...domain.policy.model import Policy
+from ...domain.scope import Scope
 from ...scheduler.clock import Clock
 from ...scheduler.maintenance.inbox import InboxFirst, absorb_inbox
 from ...scheduler.runtime import CommitListener, Runtime
@@ -20,11 +23,13 @@ from ...scheduler.steps.registry import StepRegistry
 from ...scheduler.worker.hooks import Hooks
 from ...scheduler.writing.unit_of_work import UnitOfWork
 from ...scheduler.writing.writer import Command
+from ..audit.log import Log
 from ..audit.staging import Staged
 from ..django_connections import django_connections
 from ..following import Subscription
 from ..sql.dialects.database import Database
 from ..sql.log.inbox import Inbox
+from ..sql.queries.list_queries import Finder
 from ..sql.store import SqlStore
 from .framework import Framework
 
@@ -32,6 +37,10 @@ T = TypeVar("T")
 
 
 class Core:
+    """What a scope limits is reached through `finder`, `log`, `history`, `flow_names` and `limited`, not the store."""
+
+    scope: Scope | None = None
+
     def __init__(
         self, database: Database, clock: Clock | None, default_policy: Policy, lease: timedelta, max_batch_bytes: int
     ) -> None:
@@ -80,9 +89,26 @@ class Core:
         """By the ledger's clock."""
         return self.store.now()
 
+    @property
+    def finder(self) -> Finder:
+        return Finder(self.store.database, self.scope)
+
+    def log(self) -> Log:
+        return Log(self.store.database)
+
+    def history(self, kind: type[Aggregate], id: str) -> list[Recorded]:
+        return self.store.application.history(kind, id)
+
+    def flow_names(self) -> list[str]:
+        return self.store.flow_names()
+
+    def limited(self, command: Command[T]) -> Command[T]:
+        return command
+
     def submit(self, command: Command[T], by: str | None, makes_work_due: bool = False) -> T:
         """Without `by`, the actor is the operating system's user."""
         actor = system_user() if by is None else checked_name(by, "by")
+        command = self.limited(command)
         while True:
             try:
                 runtime = self.runtime
@@ -97,7 +123,7 @@ class Core:
         work = UnitOfWork(self.store)
         while True:
             try:
-                return command(work)
+                return self.limited(command)(work)
             except InboxFirst:
                 self.check_reads_inbox()
                 absorb_inbox(work)

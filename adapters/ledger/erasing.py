@@ -12,7 +12,7 @@ from ...projections.tables.listing import ListingRow, listing_row
 from ...scheduler.commands.executions import BulkResult, Purge, Refusable, SetPreserved
 from ...scheduler.commands.flows import PurgeFlowConfig
 from ..archive.files import Files
-from ..sql.queries.list_queries import MAX_PAGE, Filter, Finder, tags_wanted
+from ..sql.queries.list_queries import MAX_PAGE, Filter, tags_wanted
 from .actions import note_payload, request_of_one
 from .archiving import archived_ids
 from .bulk import BulkOptions, Selection, filter_in, matches, request_of_many
@@ -103,7 +103,8 @@ def _with_archived(core: Core, cutoff: datetime | None, filter: Filter) -> list[
     listed, tags = _ended_by(core, cutoff, filter), set(tags_wanted(filter))
 
     def is_wanted(execution: ExecutionState) -> bool:
-        return _has_ended_by(listing_row(execution), cutoff) and matches(filter, tags, execution)
+        is_in_scope = not core.scope or core.scope.has(execution)
+        return is_in_scope and _has_ended_by(listing_row(execution), cutoff) and matches(filter, tags, execution)
 
     archived = archived_ids(core, filter.get("flow"), is_wanted)
     return list(dict.fromkeys([*archived, *listed, *_ended_by(core, cutoff, filter)]))
@@ -116,7 +117,7 @@ def _has_ended_by(row: ListingRow, cutoff: datetime | None) -> bool:
 def _ended_by(core: Core, cutoff: datetime | None, filter: Filter) -> list[str]:
     if flow := filter.get("flow"):
         flow_info(core, flow)
-    finder, after, ids = Finder(core.store.database), 0, []
+    finder, after, ids = core.finder, 0, []
     while page := finder.page(filter, MAX_PAGE, after, oldest_first=True):
         ids += [row.id for row in page if _has_ended_by(row, cutoff)]
         after = page[-1].position

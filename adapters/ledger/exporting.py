@@ -89,7 +89,7 @@ def export_csv_lines(
     if actor is not None and sheet != "actions":
         raise InvalidArgument(f"Only the CSV of actions can keep to one actor, not that of {sheet}.")
     actor, period = None if actor is None else checked_name(actor, "actor"), positions_in(core.store, since, until)
-    source, progress = Log(core.store.database), progress or no_progress
+    source, progress = core.log(), progress or no_progress
     record_export(core, sheet, payloads, by, note)
     if sheet == "actions":
         acts = read_acts(source, period, actor, zone, payloads, progress)

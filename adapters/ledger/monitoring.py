@@ -30,7 +30,7 @@ def outlook(core: Core, id: str, at: AsOf = None, *, zone: tzinfo = UTC) -> Outl
     """What happens next, the reruns it has left, and why each act of a person would be refused. Nothing is recorded."""
     history, end = history_and_end(core, id, at)
     execution, flow = folded(core, history, end)
-    ledger = LedgerState.fold(None, up_to(core.store.application.history(LedgerState, ""), end))
+    ledger = LedgerState.fold(None, up_to(core.history(LedgerState, ""), end))
     now = core.now() if at is None else history[-1].at
     has_worker = bool(workers(core)) if at is None and core.staged is None else None
     reach = reach_of(UnitOfWork(core.store), execution, flow) if at is None and not execution.pending else None
@@ -65,4 +65,4 @@ def work_due_since(core: Core) -> datetime | None:
 
 def flow_names(core: Core) -> list[str]:
     """In order, without reading any definition."""
-    return core.store.flow_names()
+    return core.flow_names()

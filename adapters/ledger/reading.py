@@ -18,7 +18,7 @@ from ...projections.views.records import Decision, Execution, FlowInfo, Summary
 from ...projections.views.timeline import Entry, times_shown
 from ...projections.views.timeline import timeline as entries_of
 from ..audit.prefixes import prefix_end
-from ..sql.queries.list_queries import Count, Filter, Finder, tags_wanted
+from ..sql.queries.list_queries import Count, Filter, tags_wanted
 from .core import Core
 
 AsOf = datetime | int | None
@@ -46,9 +46,9 @@ def why(core: Core, id: str, at: AsOf = None, *, zone: tzinfo = UTC) -> list[Dec
 
 def timeline(core: Core, id: str, at: AsOf = None, *, zone: tzinfo = UTC) -> list[Entry]:
     """Everything that happened to it, oldest first, with the flow's events that touched it."""
-    (own, end), application = history_and_end(core, id, at), core.store.application
+    own, end = history_and_end(core, id, at)
     assert isinstance(own[0].event, e.ExecutionStarted)
-    around = (application.history(FlowState, own[0].event.flow), application.history(LedgerState, ""))
+    around = (core.history(FlowState, own[0].event.flow), core.history(LedgerState, ""))
     return entries_of(own, [each for history in around for each in up_to(history, end)], zone)
 
 
@@ -62,7 +62,7 @@ def list_executions(
 ) -> list[Summary]:
     """One page, newest first. For the next, pass the last one's `position` as `after`."""
     core.absorb_inbox()
-    rows = Finder(core.store.database).page(filter, limit, after, oldest_first)
+    rows = core.finder.page(filter, limit, after, oldest_first)
     if not rows:
         check_lookup_fields(core, filter)
     return [Summary.of(row) for row in rows]
@@ -70,8 +70,7 @@ def list_executions(
 
 def check_lookup_fields(core: Core, filter: Filter) -> None:
     """A field that no flow lists should not look like a search with no hit."""
-    finder = Finder(core.store.database)
-    if unused := [field for field in filter.get("lookup") or () if not finder.has_lookup(field)]:
+    if unused := [field for field in filter.get("lookup") or () if not core.finder.has_lookup(field)]:
         listed = {field for flow in flows(core) for field in flow.definition.lookup}
         for field in set(unused) - listed:
             hint = nearest(field, listed) or f" Add it with Flow(lookup=[{field!r}]), for executions that start then."
@@ -81,7 +80,7 @@ def check_lookup_fields(core: Core, filter: Filter) -> None:
 def counts(core: Core, flow: str | None = None) -> list[Count]:
     """Executions by flow, status and cause. It costs the same however many there are."""
     core.absorb_inbox()
-    return Finder(core.store.database).counts(flow)
+    return core.finder.counts(flow)
 
 
 def count_by_status(core: Core, *, parent: str | None = None, granted_by: str | None = None) -> dict[Status, int]:
@@ -89,26 +88,29 @@ def count_by_status(core: Core, *, parent: str | None = None, granted_by: str | 
     tags = tags_wanted(Filter(parent=parent, granted_by=granted_by))
     if len(tags) != 1:
         raise InvalidArgument("Give either parent or granted_by. For a flow or the whole ledger, use counts().")
-    counted = Finder(core.store.database).count_by_status(tags[0])
+    counted = core.finder.count_by_status(tags[0])
     if parent and core.store.archive.exists() and (state := core.store.application.state(ExecutionState, parent)):
         ids = [id for call in state.children.values() for id in call.ids]
         if sum(counted.values()) < len(ids):  # The others are archived.
             pages = (core.store.states(ExecutionState, ids[first : first + 500]) for first in range(0, len(ids), 500))
-            return dict(Counter(child.status for page in pages for child in page.values()))
+            children = (child for page in pages for child in page.values())
+            return dict(Counter(child.status for child in children if not core.scope or core.scope.has(child)))
     return counted
 
 
 def flow_info(core: Core, name: str, at: AsOf = None) -> FlowInfo:
     end = end_of(core, at)
-    state = FlowState.fold(None, history := up_to(core.store.application.history(FlowState, name), end))
+    state = FlowState.fold(None, history := up_to(core.history(FlowState, name), end))
     if state is None:
-        raise unknown_flow(name, core.store.flow_names())
+        raise unknown_flow(name, core.flow_names())
     return FlowInfo.of(state, history[-1].at if isinstance(at, int) else at or core.now(), not core.has_payloads)
 
 
 def flows(core: Core, *, limit: int | None = None, after: str = "") -> list[FlowInfo]:
     """By name. For the next page, pass the last one's name as `after`."""
-    names = [name for name in core.store.flow_names() if name > after][:limit]
+    names = [name for name in core.flow_names() if name > after][:limit]
+    if core.scope and core.scope.labels:  # Only a flow's history knows what such a scope is shown of it.
+        return [flow_info(core, name) for name in names]
     return [
         FlowInfo.of(state, core.now(), not core.has_payloads) for state in core.store.states(FlowState, names).values()
     ]
@@ -133,10 +135,10 @@ def history_of(core: Core, id: str, at: AsOf = None) -> list[e.Recorded]:
 def history_and_end(core: Core, id: str, at: AsOf) -> tuple[list[e.Recorded], int | None]:
     """With the end of the log's prefix that `at` stands for."""
     store, end = core.store, end_of(core, at)
-    history = store.application.history(ExecutionState, str(id))
+    history = core.history(ExecutionState, str(id))
     if not history:
         core.absorb_inbox()  # A start that the host committed is there at once, worker or no worker.
-        end, history = end_of(core, at), store.application.history(ExecutionState, str(id))
+        end, history = end_of(core, at), core.history(ExecutionState, str(id))
     if not history:
         if str(id).isprintable() and core.lacks_keys and store.in_inbox([str(id)]):
             core.check_reads_inbox()
@@ -156,7 +158,7 @@ def states_of(core: Core, id: str) -> tuple[ExecutionState, FlowState]:
 def folded(core: Core, history: list[e.Recorded], end: int | None) -> tuple[ExecutionState, FlowState]:
     execution = ExecutionState.fold(None, history)
     assert execution is not None
-    flow = FlowState.fold(None, up_to(core.store.application.history(FlowState, execution.flow), end))
+    flow = FlowState.fold(None, up_to(core.history(FlowState, execution.flow), end))
     assert flow is not None
     return execution, flow
 

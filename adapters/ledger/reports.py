@@ -24,9 +24,8 @@ from ...projections.views.timeline import Entry
 from ...scheduler.steps.flows import checked_policy
 from ..audit.acts import read_acts
 from ..audit.admission_file import AdmissionFile
-from ..audit.log import LAST, Log, OnProgress, no_progress
+from ..audit.log import LAST, OnProgress, no_progress
 from ..audit.prefixes import positions_in, prefix_end
-from ..sql.queries.list_queries import Finder
 from .core import Core
 from .reading import AsOf, flow_info, up_to
 
@@ -37,11 +36,11 @@ def due(
     core: Core, *, flow: str | None = None, until: datetime | None = None, limit: int = 100, at: AsOf = None
 ) -> list[Summary]:
     """Pending reruns, soonest first: now, or as of a time or a log position, which reads the whole log."""
-    present = Finder(core.store.database).due(flow, until, limit)  # Bad arguments are refused here.
+    present = core.finder.due(flow, until, limit)  # Bad arguments are refused here.
     if at is None:
         return [Summary.of(row) for row in present]
     end = prefix_end(core.store, at)
-    with Log(core.store.database).snapshot() as log:
+    with core.log().snapshot() as log:
         histories = (up_to(each, end) for each in log.executions(_READING, no_progress, flow, end))
         rows = due_then(histories, to_micros(as_utc(until)) if until else None, limit)
     return [Summary.of(row) for row in rows]
@@ -49,9 +48,9 @@ def due(
 
 def flow_history(core: Core, name: str, *, zone: tzinfo = UTC) -> list[FlowEntry]:
     """The flow's own events, oldest first, each edit with what it changed."""
-    if history := core.store.application.history(FlowState, name):
+    if history := core.history(FlowState, name):
         return entries_of(history, zone, withheld=not core.has_payloads)
-    raise unknown_flow(name, core.store.flow_names())
+    raise unknown_flow(name, core.flow_names())
 
 
 def actions(
@@ -74,7 +73,7 @@ def actions(
         raise InvalidArgument(f"after must be a position in the log, got {after!r}.")
     actor, period = None if by is None else checked_name(by, "by"), positions_in(core.store, since, until)
     period = range(max(period.start, (after or 0) + 1), period.stop)
-    with closing(read_acts(Log(core.store.database), period, actor, zone, True, progress or no_progress)) as found:
+    with closing(read_acts(core.log(), period, actor, zone, True, progress or no_progress)) as found:
         return list(islice(found, limit))
 
 
@@ -93,7 +92,7 @@ def stats(
     if flow is not None:
         flow_info(core, flow)  # A misspelt name should not look like a flow that never failed.
     period = positions_in(core.store, since, until)
-    with Log(core.store.database).snapshot() as log:
+    with core.log().snapshot() as log:
         return stats_of(
             log.executions(_READING, progress or no_progress, flow, period.stop - 1, after=period.start - 1)
         )
@@ -115,7 +114,7 @@ def what_if(
     checked_policy(policy)
     flow_info(core, flow_name)
     _check_limit(limit)
-    with Log(core.store.database).snapshot() as log, AdmissionFile() as admissions:
+    with core.log().snapshot() as log, AdmissionFile() as admissions:
         histories = log.executions(_READING, progress or no_progress, flow_name, newest_first=True)
         found = replay_under(flow_name, policy, histories, Past(log.history), admissions, limit, zone)
     deferral = core.rehearse(lambda work: deferral_for(work, work.flow(flow_name), policy.retention))

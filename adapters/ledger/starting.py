@@ -132,7 +132,7 @@ def _start(core: Core, command: StartExecutions, by: str, within: "sa.Connection
     while True:
         try:
             with CollectionThreshold(len(command.inputs)):
-                return core.runtime.start(command, actor)
+                return core.runtime.start(core.limited(command), actor)
         except InboxFirst:
             core.absorb_inbox()
             command.follows_inbox = True

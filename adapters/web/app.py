@@ -13,7 +13,6 @@ from starlette.types import Scope
 
 from ...domain.errors import InvalidArgument, LedgerError
 from ..ledger import Ledger
-from ..telemetry.metrics import LedgerCollector
 from . import api, pages
 from .access import Identify
 from .api.replies import reply
@@ -41,7 +40,7 @@ def create_app(
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.console = Console(ledger, identify, zone, LedgerCollector(ledger))
+    app.state.console = Console(ledger, identify, zone)
     app.add_middleware(Envelope, max_body_bytes=max_body_bytes)
     for kind in (LedgerError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _tell_problem)
@@ -64,11 +63,12 @@ def is_for_programs(request: Request) -> bool:
 
 
 def _tell_problem(request: Request, error: Exception) -> Response:
-    status, problem = problem_of(error)
+    visit = Visit(request)
+    status, problem = problem_of(error, is_scoped=bool(visit.user and visit.user.scope))
     if is_for_programs(request):
         response = reply(problem, status)
     else:
         page = "sign_in.html" if status == 401 else "problem.html"
-        response = render(Visit(request), page, status, problem=problem, status=status)
+        response = render(visit, page, status, problem=problem, status=status)
     response.headers.update(getattr(error, "headers", None) or {})
     return response

@@ -1,5 +1,6 @@
 """How each error is told over HTTP."""
 
+import logging
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -9,6 +10,8 @@ from starlette.exceptions import HTTPException
 from ...domain import errors
 from ...domain.enums import Reason
 
+log = logging.getLogger("rerun_ledger")
+
 _KNOWN: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.UnknownExecution, 404, "unknown_execution"),
     (errors.UnknownFlow, 404, "unknown_flow"),
@@ -16,6 +19,7 @@ _KNOWN: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.BatchTooLarge, 413, "too_large"),
     (errors.InvalidArgument, 422, "invalid"),
     (errors.RerunRefused, 409, "rerun_refused"),
+    (errors.OutsideScope, 403, "forbidden"),
     (errors.NotAllowed, 409, "not_allowed"),
     (errors.MissingKey, 409, "key_missing"),
     (errors.StoreUnavailable, 503, "store_unavailable"),
@@ -23,6 +27,8 @@ _KNOWN: tuple[tuple[type[Exception], int, str], ...] = (
     (Exception, 500, "ledger_error"),
 )
 _RENAMED = {413: "too_large", 422: "invalid"}  # Python's own names for these differ between its releases.
+_NOT_FOR_A_SCOPE = "The ledger could not do this. Try again later, or tell whoever runs it: its log has the cause."
+"""The cause may name servers, files, keys and other tenants' executions."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Problem:
     reason: Reason | None = None
 
 
-def problem_of(error: Exception) -> tuple[int, Problem]:
+def problem_of(error: Exception, is_scoped: bool = False) -> tuple[int, Problem]:
     if isinstance(error, HTTPException):
         status, message = error.status_code, str(error.detail)
         code = _RENAMED.get(status) or HTTPStatus(status).name.lower()
@@ -47,5 +53,8 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
     else:
         status, code = next((status, code) for kind, status, code in _KNOWN if isinstance(error, kind))
         message = str(error)
+        if is_scoped and (status >= 500 or isinstance(error, errors.MissingKey)):
+            log.error("A request of a user with a scope failed: %s", error)
+            message = _NOT_FOR_A_SCOPE
     reason = error.reason if isinstance(error, errors.RerunRefused) else None
     return status, Problem(code, message.encode(errors="backslashreplace").decode(), reason)

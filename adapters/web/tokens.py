@@ -5,11 +5,14 @@ import secrets
 import tomllib
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
-from ...domain.errors import InvalidArgument
+from ...domain.errors import InvalidArgument, nearest
 from .access import User
+
+_SCOPE_KEYS = ("flows", "labels")
 
 
 def new_secret() -> str:
@@ -26,21 +29,40 @@ def read_tokens(path: Path) -> dict[str, User]:
         entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InvalidArgument(f"{path} is not a file of tokens: {error}. `rerun-ledger token` writes one.") from None
-    users = {}
+    users: dict[str, User] = {}
     for name, entry in entries.items():
-        match entry:
-            case {"role": str(role), "sha256": str(hashed)} if len(hashed) == 64:
-                users[hashed.lower()] = User(name, role)
-            case _:
-                raise InvalidArgument(f"In {path}, {name!r} needs a `role` and a `sha256` of 64 digits.")
+        try:
+            hashed, user = _user_in(name, entry)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"In {path}, {name!r} {error}") from None
+        if users.setdefault(hashed, user) is not user:
+            raise InvalidArgument(f"In {path}, {name!r} has the token of {users[hashed].name!r}. Make it a new one.")
     return users
+
+
+def _user_in(name: str, entry: Any) -> tuple[str, User]:
+    match entry:
+        case {"role": str(role), "sha256": str(hashed), **scope} if len(hashed) == 64:
+            for key in scope.keys() - _SCOPE_KEYS:  # A misspelt limit would be no limit.
+                hint = nearest(str(key), _SCOPE_KEYS) or " Known: role, sha256, flows, labels."
+                raise InvalidArgument(f"has the unknown key {key!r}.{hint}")
+            try:
+                return hashed.lower(), User(name, role, scope.get("flows"), scope.get("labels"))
+            except InvalidArgument as error:
+                raise InvalidArgument(f"is not valid: {error}") from None
+    raise InvalidArgument("needs a `role` and a `sha256` of 64 digits.")
+
+
+def _entry_of(user: User, hashed: str) -> dict[str, object]:
+    scope = {key: value for key in _SCOPE_KEYS if (value := getattr(user, key)) is not None}
+    return {"role": user.role.value, "sha256": hashed, **scope}
 
 
 def add_token(path: Path, user: User) -> str:
     """Returns a new token, which replaces any that the name had."""
     users, token = read_tokens(path) if path.exists() else {}, new_secret()
     users[digest(token)] = user
-    entries = {each.name: {"role": each.role.value, "sha256": hashed} for hashed, each in users.items()}
+    entries = {each.name: _entry_of(each, hashed) for hashed, each in users.items()}
     draft = path.with_name(f"{path.name}.{os.getpid()}.new")
     draft.write_text(tomli_w.dumps(entries), encoding="utf-8")
     draft.replace(path)

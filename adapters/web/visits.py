@@ -2,9 +2,8 @@
 
 import threading
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 from urllib.parse import quote, urlencode
 
 from fastapi import Depends, Path, Query
@@ -13,10 +12,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse
 
+from ...domain.errors import LedgerError, OutsideScope
+from ...domain.scope import Scope
 from ...projections.views.records import Summary
 from ...scheduler.commands.executions import ALREADY_DONE, BulkResult
 from ..audit.verifying import Verification
 from ..ledger import Ledger, core_of
+from ..scopes.view import WHOLE_LEDGER, ScopedLedger
 from ..sql.queries.list_queries import MAX_PAGE, Filter
 from ..telemetry.metrics import LedgerCollector
 from .access import Identify, Role, User
@@ -24,16 +26,7 @@ from .access import Identify, Role, User
 MOST_AT_ONCE = MAX_PAGE
 """Executions to one bulk action, so that it ends well within a proxy's patience."""
 
-_ACTIONS: dict[str, Callable[..., list[BulkResult]]] = {
-    "rerun": Ledger.rerun_many,
-    "replay": Ledger.replay_many,
-    "undo": Ledger.undo_many,
-    "cancel": Ledger.cancel_many,
-    "resolve": Ledger.resolve_many,
-    "preserve": Ledger.preserve_many,
-    "release": Ledger.release_many,
-    "purge": Ledger.purge_many,
-}
+_ACTIONS = ("rerun", "replay", "undo", "cancel", "resolve", "preserve", "release", "purge")
 _PLACEHOLDER = "-"
 _WHO_MAY = {
     Role.OPERATOR: "Only an operator or an admin can act on executions",
@@ -41,26 +34,44 @@ _WHO_MAY = {
 }
 
 
-@dataclass
 class Console:
-    """One app's settings."""
+    """One app's settings. It hands the ledger out only as a user may have it."""
 
-    ledger: Ledger
-    identify: Identify
-    zone: tzinfo
-    collector: LedgerCollector
-    signs_in: bool = False  # It has sign-in pages of its own, having no host.
-    public_url: str | None = None  # Where it has no host, and was told.
-    verifying: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(self, ledger: Ledger, identify: Identify, zone: tzinfo) -> None:
+        self._ledger, self._collector = ledger, LedgerCollector(ledger)
+        self.identify, self.zone = identify, zone
+        self.signs_in = False  # It has sign-in pages of its own, having no host.
+        self.public_url: str | None = None  # Where it has no host, and was told.
+        self.verifying = threading.Lock()
+
+    def ledger_for(self, user: User | None) -> Ledger:
+        """A stranger's has nothing in it."""
+        scope = user.scope if user else Scope(flows=frozenset())
+        return self._ledger if scope is None else cast(Ledger, ScopedLedger(self._ledger, scope))
+
+    def collector_for(self, user: User | None) -> LedgerCollector:
+        if user is None or user.scope:
+            raise OutsideScope(WHOLE_LEDGER)
+        return self._collector
+
+    def has_archive(self) -> bool:
+        return core_of(self._ledger).store.archive.exists()
+
+    def is_healthy(self) -> bool:
+        try:
+            self._ledger.head()
+        except LedgerError:
+            return False
+        return True
 
 
 class Visit:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.console: Console = request.app.state.console
-        self.ledger: Ledger = self.console.ledger
         self.zone: tzinfo = self.console.zone
         self.user: User | None = getattr(request.state, "ledger_user", None)
+        self.ledger: Ledger = self.console.ledger_for(self.user)
         self.root = quote(request.scope.get("root_path", "").rstrip("/"))
 
     @property
@@ -90,14 +101,18 @@ class Visit:
         text = self.field(name)
         return int(text) if text.isdecimal() and len(text) < 19 else None
 
-    def barred_from(self, needed: Role) -> str | None:
-        """Why this user cannot do what needs that role; None if they can."""
+    def barred_from(self, needed: Role, method: str | None = None) -> str | None:
+        """Why this user cannot do what needs that role, and that method of the ledger; None if they can."""
         assert self.user is not None
         if needed is not Role.AUDITOR and self.ledger.read_only:
             return "This console reads the ledger and cannot change it."
         if not self.user.role.covers(needed):
             return f"{_WHO_MAY[needed]}; you are an {self.user.role}."
-        return None
+        return self.ledger.refusal(method) if method and isinstance(self.ledger, ScopedLedger) else None
+
+    def offers(self, method: str) -> bool:
+        """Whether the user's scope has that method of the ledger. A page leaves out what it has not."""
+        return self.barred_from(Role.AUDITOR, method) is None
 
     def require(self, needed: Role) -> None:
         if refusal := self.barred_from(needed):
@@ -120,7 +135,7 @@ class Visit:
 
     @property
     def has_archive(self) -> bool:
-        return core_of(self.ledger).store.archive.exists()
+        return self.console.has_archive()
 
     def matching(
         self, action: str, filter: Filter, after: int | None, begun_by: int | None = None
@@ -151,14 +166,16 @@ class Visit:
             raise HTTPException(422, f"Choose one of {', '.join(_ACTIONS)}, and at most {MOST_AT_ONCE:,} executions.")
         if action in ("preserve", "release", "purge"):
             self.require(Role.ADMIN)
-        return _ACTIONS[action](self.ledger, ids, by=self.by, zone=self.zone, **options)
+        act: Callable[..., list[BulkResult]] = getattr(self.ledger, f"{action}_many")
+        return act(ids, by=self.by, zone=self.zone, **options)
 
     def verify(self, anchor: str | None) -> Verification:
         """One at a time, since each reads the whole log."""
+        verify = self.ledger.verify  # A user with a scope is refused here, before they can hold the lock.
         if not self.console.verifying.acquire(blocking=False):
             raise HTTPException(429, "A verification is already running. Try again when it has ended.")
         try:
-            return self.ledger.verify(anchor)
+            return verify(anchor)
         finally:
             self.console.verifying.release()
 

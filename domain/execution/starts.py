@@ -47,7 +47,7 @@ def record_start(
     if options is AS_USUAL:
         return work.record(execution, event, input)
     key, quiet = options.debounce or (None, timedelta(0))
-    for earlier in work.debounced(key) if key else ():
+    for earlier in filter(work.reaches, work.debounced(key)) if key else ():
         if not earlier.attempts and earlier.pending and earlier.pending.due_at > work.now:
             work.record(earlier, e.CancelRequested(replaced_by=execution.id))
             record_decisions(work, earlier, work.flow(earlier.flow))

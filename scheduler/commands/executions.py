@@ -1,13 +1,13 @@
 """A person's requests of executions. One call, a bulk call and its dry run all use the same request."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from operator import attrgetter
 
 from ...domain.enums import LIVE, Reason, Status
-from ...domain.errors import InvalidArgument, NotAllowed
+from ...domain.errors import InvalidArgument, NotAllowed, OutsideScope
 from ...domain.events import Act, Decision, Planned
 from ...domain.execution import repairs, requests, waiting
 from ...domain.execution.keeping import Kept
@@ -27,6 +27,7 @@ NO_LONGER_MATCHES = "no_longer_matches"
 CHANGED_SINCE = "changed_since"
 ALREADY_DONE = "already_done"
 INVALID_CORRECTION = "invalid_correction"
+OUTSIDE_SCOPE = "outside_scope"
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,11 +117,24 @@ def _answered(
     return BulkResult(execution.id, True, answer.reason, text, *plan, answer.due_at, new_id, *marked, correction)
 
 
+def _check_reach(work: Work, relatives: Iterable[ExecutionState]) -> None:
+    if work.scope and not all(map(work.reaches, relatives)):
+        raise OutsideScope("This would also change a child or an error handler of it that is outside your scope.")
+
+
+def _live_descendants(work: Work, execution: ExecutionState) -> Iterator[ExecutionState]:
+    for call in execution.progress.calls.values():
+        for child in (each for each in work.related(call.ids) if each.status in LIVE):
+            yield child
+            yield from _live_descendants(work, child)
+
+
 @dataclass(frozen=True)
 class Cancel:
     note: bytes | None
 
     def __call__(self, work: Work, execution: ExecutionState) -> BulkResult:
+        _check_reach(work, _live_descendants(work, execution))
         version, was_undoing = execution.version, execution.is_undoing
         requests.cancel(work, execution, self.note)
         if was_undoing:
@@ -198,7 +212,8 @@ class Refusable:
             return self.request(work, execution)
         except NotAllowed as refusal:
             requests.record_refusal(work, execution, self.act, str(refusal), self.note)
-            reason = refusal.reason if isinstance(refusal, Kept) else WRONG_STATUS
+            otherwise = OUTSIDE_SCOPE if isinstance(refusal, OutsideScope) else WRONG_STATUS
+            reason = refusal.reason if isinstance(refusal, Kept) else otherwise
             return BulkResult(execution.id, False, reason, str(refusal))
 
 
@@ -211,7 +226,7 @@ class Purge:
     def __call__(self, work: Work, execution: ExecutionState) -> BulkResult:
         if self.ended_by and (execution.status in LIVE or execution.changed_at > self.ended_by):
             return BulkResult(execution.id, False, NO_LONGER_MATCHES, "It did not end that long ago. It is left alone.")
-        holders = requests.copy_holders(work, execution)
+        _check_reach(work, holders := requests.copy_holders(work, execution))
         had_data, had_note = any(it.has_payloads for it in holders), any(it.has_purge_note for it in holders)
         was_live = execution.status in LIVE
         requests.purge(work, execution, self.note, self.zone)
@@ -221,7 +236,8 @@ class Purge:
         is_purged_just_now = execution.last_position < 0  # Along with the execution that it has its data from.
         if not (had_data or is_purged_just_now):
             return BulkResult(execution.id, False, ALREADY_DONE, "It was already purged.")
-        replays = named(list(execution.replays)) if execution.replays else None
+        shown = [id for id in execution.replays if not work.scope or work.find_in_scope(id)]
+        replays = named(shown) if shown else None
         copies = f" Its replays keep their own copies until they are purged: {replays}." if replays else ""
         along = f", with that of {plural(len(holders) - 1, 'child or handler', 'children or handlers')}"
         return _done(
@@ -242,7 +258,9 @@ class RequestOfOne:
         if not isinstance(self.id, str) or not self.id.isprintable():
             raise unknown_execution(self.id)
         require_in_log(work, [self.id])
-        return self.request(work, work.execution(self.id))
+        if (execution := work.find_in_scope(self.id)) is None:
+            raise unknown_execution(self.id)
+        return self.request(work, execution)
 
 
 _substance = attrgetter("reason", "runs", "reuses", "given", "correction")
@@ -285,7 +303,7 @@ class RequestOfEach:
         return results
 
     def _result(self, work: Work, id: str, done: int, change: str | None) -> BulkResult:
-        execution = work.find_execution(id) if id.isprintable() else None
+        execution = work.find_in_scope(id)
         if execution is None:
             return BulkResult(id, False, UNKNOWN_EXECUTION, str(unknown_execution(id)))
         request = self.request_for(execution, done)
@@ -304,11 +322,7 @@ class RequestOfEach:
             return BulkResult(id, False, INVALID_CORRECTION, str(refusal))
 
     def _change(self, work: Work, id: str) -> str | None:
-        if (
-            (since := self.unchanged_since) is None
-            or not id.isprintable()
-            or not (execution := work.find_execution(id))
-        ):
+        if (since := self.unchanged_since) is None or not (execution := work.find_in_scope(id)):
             return None
         if not 0 <= execution.last_position <= since:
             return f"It has changed since the preview (it is {execution.status})"

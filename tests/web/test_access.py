@@ -58,6 +58,7 @@ def test_only_an_admin_changes_settings_or_purges(lone_ledger, client_of, stock)
     holds = {f"/api/{whose}/{act}" for whose in ("bulk", "executions/failed") for act in ("preserve", "release")}
     assert barred == {prefix + path for path in settings for prefix in ("", "/api")} | holds | {
         "/executions/failed/hold",
+        "/api/flows/orders/pause",
         "/api/bulk/purge",
     }
 

@@ -203,9 +203,11 @@ class IndexScan:
         return ([] if since is None else [started_at >= since]) + ([] if until is None else [started_at < until])
 
     def _labelled(self, position: sa.ColumnElement[Any], but: str | None = None) -> Iterable[Condition]:
-        """Each is a look-up by key for one row. EXISTS could be turned into a join with the whole label."""
-        for label in self._wanted.labels:
-            if label != but:
-                has = self._tables.labels.alias()
-                found = sa.select(has.c.position).where(has.c.label == label, has.c.position == position)
-                yield found.correlate_except(has).scalar_subquery().is_not(None)
+        return (has_tag(self._tables.labels, label, position) for label in self._wanted.labels if label != but)
+
+
+def has_tag(labels: sa.Table, tag: str, position: sa.ColumnElement[Any]) -> Condition:
+    """A look-up by key for one row. EXISTS could be turned into a join with the whole label."""
+    has = labels.alias()
+    found = sa.select(has.c.position).where(has.c.label == tag, has.c.position == position)
+    return found.correlate_except(has).scalar_subquery().is_not(None)

@@ -13,6 +13,7 @@ from ....domain.errors import InvalidArgument, NotAllowed, nearest
 from ....domain.flow.definition import MAX_LOOKUP_FIELDS
 from ....domain.flow.state import LedgerState
 from ....domain.names import checked_labels, checked_name, label_text
+from ....domain.scope import Scope
 from ....domain.times import as_utc, to_micros
 from ....projections.tables.listing import ListingRow
 from ....projections.tables.tags import (
@@ -28,9 +29,10 @@ from ....projections.tables.tags import (
     parent_tag,
     reason_tag,
 )
-from ..dialects.database import Database, unindexed
+from ..dialects.database import Database, Rows, unindexed
 from ..log.application import LedgerApplication
-from .index_scan import IndexScan, Wanted, read_by_index
+from .index_scan import IndexScan, Read, Wanted, read_by_index
+from .tagged_rows import tagged_rows
 
 MAX_PAGE = 10_000
 _FEW = 1000
@@ -86,8 +88,12 @@ class Count:
 
 
 class Finder:
-    def __init__(self, database: Database) -> None:
-        self._database, self._tables = database, database.tables
+    """With a scope, it finds and counts only what is in that."""
+
+    def __init__(self, database: Database, scope: Scope | None = None) -> None:
+        self._database, self._tables, self._is_scoped = database, database.tables, scope is not None
+        self._scope = scope or Scope()
+        self._own_tags = tags_wanted(Filter(labels=self._scope.labels))
 
     def page(self, filter: Filter, limit: int, after: int | None, oldest_first: bool) -> list[ListingRow]:
         """By position, so a page costs the same however deep it lies."""
@@ -95,6 +101,10 @@ class Finder:
         if self._tables.format < 2 and any(tag.startswith(OWN) for tag in wanted.labels):
             raise NotAllowed("This filter needs the ledger's present format. Run `rerun-ledger migrate` first.")
         after = None if after is None else _checked_number(after, "after", 0, 2**62)
+        if (flows := self._flows(filter.get("flow"))) == []:
+            return []
+        values = wanted.values if flows is None else wanted.values | {"flow": flows}
+        wanted = wanted._replace(values=values, labels=list(dict.fromkeys([*wanted.labels, *self._own_tags])))
 
         def scan(tags: list[str]) -> list[ListingRow]:
             stored = wanted._replace(labels=tags)
@@ -116,39 +126,59 @@ class Finder:
         return [tags] * (not encryption.is_complete) + [[blinded(tag, secret) for tag in tags]]
 
     def has_lookup(self, field: str) -> bool:
-        """Whether any execution is found by that field."""
+        """Whether any execution is found by that field. A scope is not told, since it may be another's."""
         label, prefix = self._tables.labels.c.label, lookup_prefix(field)
-        return bool(self._database.rows(sa.select(label).where(label > prefix, label < prefix + "~").limit(1)))
+        query = sa.select(label).where(label > prefix, label < prefix + "~").limit(1)
+        return not self._is_scoped and bool(self._database.rows(query))
 
     def due(self, flow: str | None, until: datetime | None, limit: int) -> list[ListingRow]:
-        c, limit = self._tables.executions.c, _checked_limit(limit)
-        query, due_at = self._tables.executions.select(), c.next_rerun_at.expression
-        if flow is not None:
-            pending = sum(each.executions for each in self.counts(flow) if each.status in _MAY_BE_DUE)
-            if pending <= _FEW:  # Sorting them is quicker than looking for them among other flows' reruns.
-                query, due_at = query.where(c.flow == flow, c.status.in_(_MAY_BE_DUE)), unindexed(due_at)
-            else:
-                query = query.where(c.flow + "" == flow)
-        query = query.where(due_at.is_not(None) if until is None else due_at <= to_micros(as_utc(until)))
-        query = query.order_by(due_at, c.position).limit(limit)
-        return read_by_index(self._database, lambda read: list(map(ListingRow._make, read.rows(query))))
+        limit, flows, latest = _checked_limit(limit), self._flows(flow), until and to_micros(as_utc(until))
+        is_by_flow = flows is not None and not self._own_tags
+        pending = sum(each.executions for each in self.counts(flow) if each.status in _MAY_BE_DUE) if is_by_flow else 0
+
+        def soonest(read: Read) -> list[ListingRow]:
+            rows = tagged_rows(read, self._own_tags) if self._own_tags else self._tables.executions
+            query, c, due_at = sa.select(rows), rows.c, rows.c.next_rerun_at.expression
+            if flows is not None and pending <= _FEW:  # Sorting them is quicker than looking among other flows' reruns.
+                query, due_at = query.where(c.flow.in_(flows), c.status.in_(_MAY_BE_DUE)), unindexed(due_at)
+            elif flows is not None:
+                query = query.where((c.flow + "").in_(flows))
+            query = query.where(due_at.is_not(None) if latest is None else due_at <= latest)
+            return list(map(ListingRow._make, read.rows(query.order_by(due_at, c.position).limit(limit))))
+
+        return read_by_index(self._database, soonest)
 
     def count_by_status(self, tag: str) -> dict[Status, int]:
-        tagged, row = self._tables.labels.c, self._tables.executions.c
-        status = sa.select(row.status).where(row.position == tagged.position).scalar_subquery()
-        each = sa.select(status.label("status")).where(tagged.label == tag).subquery()
-        query = sa.select(each.c.status, sa.func.count()).group_by(each.c.status)
-        return {Status(status): count for status, count in self._database.rows(query)}
+        return {Status(status): count for status, count in self._count_tagged([tag], None, ["status"])}
 
     def counts(self, flow: str | None) -> list[Count]:
-        tallies = self._tables.tallies
-        query = tallies.select().where(tallies.c.executions > 0)
-        if flow is not None:
-            query = query.where(tallies.c.flow == checked_name(flow, "flow"))
+        """The tallies know no labels, so for a scope with labels it reads a row for each of its executions."""
+        tallies, flows = self._tables.tallies, self._flows(flow)
+        query = tallies.select().where(
+            tallies.c.executions > 0, *([] if flows is None else [tallies.c.flow.in_(flows)])
+        )
+        key = [column.name for column in tallies.primary_key]
+        rows = self._count_tagged([], flow, key) if self._own_tags else self._database.rows(query)
         return [
             Count(flow, Status(status), step or None, error or None, error_status or None, executions)
-            for flow, status, step, error, error_status, executions in self._database.rows(query)
+            for flow, status, step, error, error_status, executions in rows
         ]
+
+    def _count_tagged(self, tags: list[str], flow: str | None, by: list[str]) -> Rows:
+        flows = self._flows(flow)
+
+        def count(read: Read) -> Rows:
+            c = tagged_rows(read, [*tags, *self._own_tags]).c
+            query = sa.select(*(key := [c[name] for name in by]), sa.func.count()).group_by(*key)
+            return read.rows(query if flows is None else query.where(c.flow.in_(flows)))
+
+        return sorted(read_by_index(self._database, count), key=lambda row: [str(each or "") for each in row])
+
+    def _flows(self, flow: str | None) -> list[str] | None:
+        """Those to look in; None for all."""
+        if flow is not None:
+            return [flow] * self._scope.has_flow(checked_name(flow, "flow"))
+        return None if self._scope.flows is None else sorted(self._scope.flows)
 
 
 def _checked(filter: Filter) -> Wanted:

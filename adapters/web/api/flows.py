@@ -45,6 +45,10 @@ class Switch(Note):
     on: bool
 
 
+class Pause(Note):
+    paused: bool
+
+
 @router.get("/flows", response_model=list[FlowInfo])
 def list_flows(visit: Auditor, limit: Annotated[int, Query(ge=1, le=1000)] = 100, after: str = "") -> Response:
     """By name. For the next page, pass the last one's name as `after`."""
@@ -90,6 +94,13 @@ def confirm_retention(visit: Admin, name: Named, body: Confirmation) -> Response
 @router.put("/flows/{name:path}/switch", response_model=FlowInfo)
 def switch(visit: Admin, name: Named, body: Switch) -> Response:
     (visit.ledger.switch_on if body.on else visit.ledger.switch_off)(name, visit.by, body.note)
+    return get_flow(visit, name)
+
+
+@router.put("/flows/{name:path}/pause", response_model=FlowInfo)
+def pause_flow(visit: Admin, name: Named, body: Pause) -> Response:
+    """While paused, nothing of the flow is claimed, manual reruns included. No slot is dropped."""
+    (visit.ledger.pause_flow if body.paused else visit.ledger.resume_flow)(name, visit.by, body.note)
     return get_flow(visit, name)
 
 

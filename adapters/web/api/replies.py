@@ -18,7 +18,7 @@ from ..problems import Problem
 
 _PROBLEMS = {
     401: "No known user.",
-    403: "The user's role does not allow it, or the request came from another site.",
+    403: "The user's role or scope does not allow it, or the request came from another site.",
     404: "No such execution or flow.",
     409: "Refused in the present state. A refused rerun has its `reason`.",
     413: "Past a limit on size.",

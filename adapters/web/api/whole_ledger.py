@@ -8,22 +8,17 @@ from pydantic import AwareDatetime
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....domain.errors import LedgerError
 from ....projections.views.timeline import Entry
 from ...audit.verifying import Verification
 from ...ledger.reading import WorkerInfo
 from ..exports import ExportName, export_response
 from ..visits import Admin, Auditor, Visit
 from .executions import Limit
+from .flows import Pause
 from .replies import Body, api_router, reply
-from .selections import Note
 
 router = api_router("Ledger", prefix="")
 unguarded = APIRouter(tags=["Ledger"])
-
-
-class Pause(Note):
-    paused: bool
 
 
 class Anchor(Body):
@@ -111,14 +106,11 @@ def description(visit: Auditor) -> Response:
 @router.get("/metrics", response_class=Response)
 def metrics(visit: Auditor) -> Response:
     """For Prometheus."""
-    return Response(generate_latest(visit.console.collector), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(visit.console.collector_for(visit.user)), media_type=CONTENT_TYPE_LATEST)
 
 
 @unguarded.get("/health", response_model=Health, responses={503: {"model": Health}})
 def health(request: Request) -> Response:
     """Whether the database answers. It needs no user, and tells nothing else."""
-    try:
-        Visit(request).ledger.head()
-    except LedgerError:
-        return reply(Health(ok=False), 503)
-    return reply(Health(ok=True))
+    ok = Visit(request).console.is_healthy()
+    return reply(Health(ok), 200 if ok else 503)

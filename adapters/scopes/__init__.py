@@ -1,0 +1,1 @@
+"""A ledger as a user with a scope has it. `view` lists what is offered, and all else is refused."""
