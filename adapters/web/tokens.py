@@ -5,7 +5,7 @@ import secrets
 import tomllib
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import tomli_w
 
@@ -40,14 +40,14 @@ def read_tokens(path: Path) -> dict[str, User]:
     return users
 
 
-def _user_in(name: str, entry: Any) -> tuple[str, User]:
+def _user_in(name: str, entry: object) -> tuple[str, User]:
     match entry:
         case {"role": str(role), "sha256": str(hashed), **scope} if len(hashed) == 64:
             for key in scope.keys() - _SCOPE_KEYS:  # A misspelt limit would be no limit.
                 hint = nearest(str(key), _SCOPE_KEYS) or " Known: role, sha256, flows, labels."
                 raise InvalidArgument(f"has the unknown key {key!r}.{hint}")
             try:
-                return hashed.lower(), User(name, role, scope.get("flows"), scope.get("labels"))
+                return hashed.lower(), User(name, role, **cast(dict[str, Any], scope))
             except InvalidArgument as error:
                 raise InvalidArgument(f"is not valid: {error}") from None
     raise InvalidArgument("needs a `role` and a `sha256` of 64 digits.")

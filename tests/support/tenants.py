@@ -44,7 +44,7 @@ def register(ledger, scope):
     caller.call("ship", "helper")
     for flow in (
         orders_flow(config={"key": secret}),
-        orders_flow("line", SLOW.replace(concurrency={"sequential": True})),
+        orders_flow("line", SLOW.replace(concurrency={"sequential": True, "failed_blocks": True})),
         orders_flow("fragile", ONCE.replace(switch_off_when_exhausted=True, reruns=1, waits=["0s"], undo_on=())),
         orders_flow("helper"),
         orders_flow("guarded", ONCE.replace(on_error_flow="cleanup", undo_on=())),
@@ -70,7 +70,7 @@ def fill(ledger, scope, spare_ids=()):
     with suppress(NotAllowed):
         ledger.purge("own-parent")  # The refusal names its child.
     if "labels" in scope:
-        start(ledger, f"{MARK}-ahead", "scheduled", "line", OTHER)
+        start(ledger, f"{MARK}-ahead", "failed", "line", OTHER)
         start(ledger, f"{MARK}-breaks", "scheduled", "fragile", OTHER)
         start(ledger, "own-replaced", "succeeded", debounce=("key", "90d"))
         start(ledger, f"{MARK}-replaces", "succeeded", labels=OTHER, debounce=("key", "90d"))

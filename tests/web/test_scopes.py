@@ -139,7 +139,7 @@ def test_a_debounce_replaces_only_the_users_own_start(ledger):
 
 def test_sentences_keep_their_reason_without_the_other_tenants_execution(lone_ledger):
     client = filled(lone_ledger, "labels")
-    assert f'"{MARK}-ahead" is ahead' in lone_ledger.why("own-behind")[0].text
+    assert f'"{MARK}-ahead" is ahead and has failed' in lone_ledger.why("own-behind")[0].text
     assert (
         f'"{HIDDEN}" is ahead. It goes on in its turn.'
         in client.get("/api/executions/own-behind/why").json()[0]["text"]
