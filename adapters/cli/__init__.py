@@ -12,13 +12,14 @@ from .app import command_tree
 from .exits import Exit, exit_for
 from .options import shared
 from .output import complain, prepare_streams
+from .project import Project
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, project: Project | None = None) -> int:
     if arguments is None:
         gc.freeze()  # Walking what was imported, now and again at exit, is a sixth of a short command's time.
     prepare_streams()
-    shared.reset()
+    shared.reset(project)
     try:
         code = _run(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
@@ -34,16 +35,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: list[str]) -> int:
     """Typer's own loop is not used: it repeats mistyped arguments, and one may hold a password."""
-    root = command_tree()
+    root, program = command_tree(), shared.project.program if shared.project else "rerun-ledger"
     try:
-        with root.make_context("rerun-ledger", arguments or ["--help"]) as context:
+        with root.make_context(program, arguments or ["--help"]) as context:
             root.invoke(context)
     except typer.Exit as stop:
         return stop.exit_code
     except (KeyboardInterrupt, typer.Abort):
         return Exit.INTERRUPTED
     except typer.TyperException as error:
-        command = getattr(getattr(error, "ctx", None), "command_path", "rerun-ledger")
+        command = getattr(getattr(error, "ctx", None), "command_path", program)
         complain(f"{error.format_message().rstrip('.')}. See `{command} --help`.".replace("?.", "?"))
         return Exit.BAD_INPUT
     except LedgerError as error:

@@ -22,7 +22,7 @@ from . import parsing as p
 from . import question_commands
 from .acting import Manner, Verb, carry_out
 from .exits import Exit
-from .ledgers import database_url, open_for_reading, open_for_writing
+from .ledgers import database, ledger_options, open_for_reading, open_for_writing
 from .option_groups import option_groups
 from .options import shared
 from .output import confirm, moment, print_json, say, show, someone_is_there, table, text
@@ -152,7 +152,7 @@ def import_(
     """Verify an export, and copy all of it or none into a new or empty ledger."""
     with (
         progress_bars() as progress,
-        Ledger.import_export(_source(file), database_url(), anchor=anchor, progress=progress) as ledger,
+        Ledger.import_export(_source(file), database(), anchor=anchor, progress=progress, **ledger_options()) as ledger,
     ):
         digest = ledger.head()
     if shared.json:

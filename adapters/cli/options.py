@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from ...domain.errors import InvalidArgument
 from ...domain.times import zone_named
+from .project import Project
 
 DB_VARIABLE = "RERUN_LEDGER_DB"
 DEFAULT_DB = "sqlite:///rerun-ledger.db"
@@ -19,15 +21,21 @@ class Shared:
     by: str | None
     json: bool
     zone: tzinfo
+    project: Project | None = None
 
-    def reset(self) -> None:
-        self.db, self.by, self.json, self.zone = os.environ.get(DB_VARIABLE) or None, None, False, UTC
+    def reset(self, project: Project | None = None) -> None:
+        self.db = None if project else os.environ.get(DB_VARIABLE) or None
+        self.by, self.json, self.zone, self.project = None, False, UTC, project
 
 
 shared = Shared()
 
 
 def _remember(param: typer.CallbackParam, value: str | bool | None) -> None:
+    if param.name == "db" and value is not None and shared.project:
+        raise InvalidArgument(
+            f"`{shared.project.program}` works on the project's ledger. For --db, use `rerun-ledger`."
+        )
     if value is not None and value is not False:
         setattr(shared, str(param.name), zone_named(str(value)) if param.name == "zone" else value)
 

@@ -22,7 +22,7 @@ from ..sql.opening import connect_to, create_ledger
 from ..sql.schema import FORMAT
 from . import parsing as p
 from .flow_code import FlowsOption, lend_code
-from .ledgers import database_url, open_for_writing
+from .ledgers import database, open_for_writing
 from .options import shared
 from .output import print_json, say
 from .policy_commands import FlowName
@@ -51,11 +51,12 @@ def demo() -> None:
 @commands.command(rich_help_panel="Run")
 def worker(
     target: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="MODULE:ATTR", help="A Flow, a list of flows, a Ledger, or a function that takes or returns one."
+            metavar="MODULE:ATTR",
+            help="A Flow, a list of flows, a Ledger, or a function that takes or returns one. manage.py needs none.",
         ),
-    ],
+    ] = None,
     concurrency: Annotated[
         int, typer.Option(min=1, metavar="N", help="Attempts at once in each process.")
     ] = DEFAULT_CONCURRENCY,
@@ -90,6 +91,10 @@ def worker(
     from .worker.process import WorkerOptions, work
     from .worker.supervisor import Supervisor
 
+    if target is None and not shared.project:
+        raise InvalidArgument("Name the flows to run as MODULE:ATTR, such as myapp.flows:orders.")
+    if lease is not None and shared.project:
+        raise InvalidArgument("The project opens its own ledger, so --lease cannot apply. Put LEASE in its settings.")
     if alert_to:  # Other processes get them this way too, since `ps` shows arguments.
         os.environ[ALERT_VARIABLE] = " ".join(url.strip().replace(" ", "%20") for url in alert_to)
     options = WorkerOptions(
@@ -181,13 +186,13 @@ def _debounce(given: str | None) -> tuple[str, timedelta] | None:
 @commands.command(rich_help_panel="Run")
 def migrate() -> None:
     """Create the ledger's tables, or bring them to this release's format."""
-    with closing(connect_to(database_url(), None, read_only=False, may_create=True)) as database:
-        if created := not database.has_ledger():
-            create_ledger(database, shared=True)
-        formats = database.rows(sa.select(database.tables.meta.c.format))
+    with closing(connect_to(database(), None, read_only=False, may_create=True)) as opened:
+        if created := not opened.has_ledger():
+            create_ledger(opened, shared=True)
+        formats = opened.rows(sa.select(opened.tables.meta.c.format))
     # Migrates an earlier format, and refuses an unknown one. A key would be an event, and an import needs none.
     open_for_writing(keys=()).close()
-    [(found,)], where = formats, database.where
+    [(found,)], where = formats, opened.where
     if shared.json:
         migrated_from = found if found < FORMAT else None
         print_json({"db": where, "created": created, "format": max(found, FORMAT), "migrated_from": migrated_from})

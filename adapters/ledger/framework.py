@@ -17,8 +17,8 @@ class Framework:
         """Why the ledger's own connections could not commit for the calling thread now."""
         return None
 
-    def prepare_to_work(self) -> None:
-        """This process is about to run steps."""
+    def prepare_to_work(self, by: str | None = None) -> None:
+        """This process is about to run steps. `by` deploys the flows that the framework has found."""
 
     def most_threads(self, wanted: int) -> int:
         return wanted

@@ -1,7 +1,7 @@
 """Every example in the README and docs/ runs, and prints what the page says it prints.
 
 A page's Python blocks are one script. A `text` block right after one is its output. A block with a
-title is written to that file. In `sh` blocks, the `rerun-ledger` lines are run.
+title is written to that file. In `sh` blocks, the `rerun-ledger` and `django-admin` lines are run.
 """
 
 import os
@@ -50,7 +50,7 @@ def steps_of(page):
 
 def commands_in(text):
     for line in text.replace("\\\n", "").splitlines():
-        if re.match(r"(\w+=\S*\s+|\w+=\$\()*rerun-ledger", line):
+        if re.match(r"(\w+=\S*\s+|\w+=\$\()*(rerun-ledger|django-admin)", line):
             command, _, comment = line.partition("  #") if "  #" in line else line.partition(" # ")
             if "runs until stopped" in comment:
                 command += " --help"

@@ -10,7 +10,7 @@ from datetime import timedelta
 from ....domain.errors import InvalidArgument
 from ....domain.times import short_duration
 from ...following.targets import targets_of
-from ...ledger import Ledger
+from ...ledger import Ledger, core_of
 from ...ledger.archiving import Archiving
 from ...ledger.framework import Framework
 from ..exits import Exit
@@ -24,7 +24,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 @dataclass(frozen=True)
 class WorkerOptions:
-    target: str
+    target: str | None  # None for the project's flows alone.
     concurrency: int
     threads: int
     grace: timedelta
@@ -69,7 +69,7 @@ def work(options: WorkerOptions, lifeline: int | None) -> int:
         ):
             try:
                 listen()  # The user's module may have set handlers of its own, or swallowed a stop.
-                log.info("Working for %s on %r.", options.target, ledger)
+                log.info("Working for %s on %r.", options.target or "the project", ledger)
                 if lifeline is not None:
                     with suppress(ConnectionError):
                         os.write(lifeline, b"!")
@@ -87,18 +87,27 @@ def work(options: WorkerOptions, lifeline: int | None) -> int:
 
 def _open(options: WorkerOptions) -> Ledger:
     targets_of(Framework().alert_urls())  # A bad one is refused before anything is created or registered.
+    if project := shared.project:
+        ledger = project.ledger if options.target is None else ledger_for(options.target, lambda: project.ledger)
+    else:
+        ledger = _open_target(str(options.target), options.lease)
+    start_logging(options.quiet)
+    core_of(ledger).framework.prepare_to_work(shared.by)
+    return ledger
+
+
+def _open_target(target: str, lease: timedelta | None) -> Ledger:
     if shared.db is not None:
         os.environ[DB_VARIABLE] = database_url()  # For a module that opens its own ledger.
     opened: list[Ledger] = []
 
     def open_ledger() -> Ledger:
-        opened.append(open_for_writing(create=True, **({} if options.lease is None else {"lease": options.lease})))
+        opened.append(open_for_writing(create=True, lease=lease))
         return opened[0]
 
-    ledger = ledger_for(options.target, open_ledger)
-    if options.lease is not None and ledger not in opened:
-        raise InvalidArgument(f"{options.target} opens its own Ledger, so --lease cannot apply. Pass lease= to it.")
-    start_logging(options.quiet)
+    ledger = ledger_for(target, open_ledger)
+    if lease is not None and ledger not in opened:
+        raise InvalidArgument(f"{target} opens its own Ledger, so --lease cannot apply. Pass lease= to it.")
     return ledger
 
 

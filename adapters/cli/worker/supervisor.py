@@ -85,10 +85,11 @@ class Supervisor:
 
     def _start(self, place: _Place) -> tuple[subprocess.Popen[bytes], socket.socket]:
         place.lifeline, theirs = socket.socketpair()
+        environment = {} if shared.db is None else {DB_VARIABLE: shared.db}  # `ps` shows arguments.
         with theirs:
             place.process = subprocess.Popen(
                 self._command(theirs.fileno()),
-                env=os.environ | ({} if shared.db is None else {DB_VARIABLE: shared.db}),  # `ps` shows arguments.
+                env=os.environ | (shared.project.environment if shared.project else environment),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the supervisor alone.
@@ -112,17 +113,10 @@ class Supervisor:
         flags = [
             f"--{name}" for name, on in (("drain", worker.drain), ("quiet", worker.quiet), ("json", shared.json)) if on
         ]
-        return [
-            sys.executable,
-            "-P",
-            "-m",
-            "rerun_ledger.adapters.cli",
-            "worker",
-            *options,
-            *flags,
-            "--",
-            worker.target,
-        ]
+        program = (
+            shared.project.command if shared.project else [sys.executable, "-P", "-m", "rerun_ledger.adapters.cli"]
+        )
+        return [*program, "worker", *options, *flags, *(() if worker.target is None else ("--", worker.target))]
 
     def _stop_all(self) -> None:
         processes = [place.process for place in self._places if place.process]

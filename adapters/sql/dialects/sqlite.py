@@ -296,13 +296,14 @@ class Sqlite(Database):
 
 
 def share_file_with(host: sa.Engine) -> None:
+    if not sa.event.contains(host, "checkout", stop_checkpointing):
+        sa.event.listen(host, "checkout", stop_checkpointing)
+
+
+def stop_checkpointing(connection: sqlite3.Connection, *_: object) -> None:
     """The host's connections must leave checkpoints to ours: see `Sqlite._checkpoint`."""
-    if sqlite3.sqlite_version_info < (3, 51, 3) and not sa.event.contains(host, "checkout", _stop_checkpointing):
-        sa.event.listen(host, "checkout", _stop_checkpointing)
-
-
-def _stop_checkpointing(connection: sqlite3.Connection, *_: object) -> None:
-    connection.cursor().execute("PRAGMA wal_autocheckpoint = 0")
+    if sqlite3.sqlite_version_info < (3, 51, 3):
+        connection.cursor().execute("PRAGMA wal_autocheckpoint = 0")
 
 
 def _execute(connection: sa.Connection, sql: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:

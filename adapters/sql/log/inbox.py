@@ -230,6 +230,11 @@ class Inbox:
             )
 
 
+def vouch_for(connection: sa.Connection, ledger_id: str) -> None:
+    """For a connection that has the very settings with which the ledger was opened, and so needs no check."""
+    connection.info[_CHECKED] = ledger_id
+
+
 def _connection_of(within: Any) -> sa.Connection:
     if isinstance(within, sa.Connection):
         return within

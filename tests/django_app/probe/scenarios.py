@@ -1,0 +1,80 @@
+"""Run in a process of their own, on the project's real database."""
+
+import os
+
+from django.contrib.auth.models import Permission, User
+from django.db import connection, transaction
+from orders.models import Order
+
+from rerun_ledger.django import get_ledger
+
+from . import flows
+from .transactions import ALL, ids
+
+ledger = get_ledger()
+
+
+def transactions():
+    for check in ALL:
+        check()
+
+
+def manual_transactions():
+    transaction.set_autocommit(False)
+    for id, end in (("m-lost", transaction.rollback), ("m-1", transaction.commit)):
+        ledger.start("count", id=id)
+        end()
+    transaction.set_autocommit(True)
+    assert ids("m-") == ["m-1"]
+
+
+def a_large_batch():
+    with transaction.atomic():
+        started = ledger.start_many("typed", range(3000))
+    assert ledger.get(started[-1]).input == 2999
+    ledger.cancel_many(flow="typed")
+
+
+def code_from_import_time():
+    id = ledger.start("by-hand", 7)
+    ledger.drain()
+    assert ledger.get(id).outputs == {"echo": 7} and "echo" in flows.hooked
+
+
+def first_use_inside_a_transaction():
+    with transaction.atomic():
+        Order.objects.create(title="first")
+        ledger.start("newcomer", id="first")
+    assert ledger.get("first").flow == "newcomer"
+
+
+def forks():
+    ledger.start("count", id="f-parent")
+    connection.close()
+    if not (child := os.fork()):
+        with transaction.atomic():
+            ledger.start("count", id="f-child")
+        ledger.drain()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    assert [ledger.get(id).status for id in ids("f-")] == ["succeeded"] * 2
+
+
+def read_then_write_beside_a_worker():
+    ledger.start_many("typed", range(2000))
+    with ledger.worker(concurrency=1):
+        for n in range(50):
+            with transaction.atomic():
+                Order.objects.count()
+                ledger.start("typed", n, id=f"b-{n}")
+    assert len([ledger.get(f"b-{n}") for n in range(50)]) == 50
+
+
+def users():
+    for name in ("audit", "operate", "administer", "nobody"):
+        user = User.objects.create_user(name, password="pw", is_staff=True)
+        user.user_permissions.set(Permission.objects.filter(codename=name, content_type__app_label="rerun_ledger"))
+
+
+def count_steps():
+    print(len(ledger.flow("count").definition.steps))

@@ -1,0 +1,117 @@
+"""The ledger in a project's own database."""
+
+import json
+
+import pytest
+
+from rerun_ledger import Ledger
+from support.recipients import SECRET, Webhook
+from support.servers import free_port
+
+
+def add_to_flows(project, code):
+    with (project.folder / "probe/flows.py").open("a") as file:
+        file.write(f"\n{code}\n")
+
+
+def test_starts_and_signals_follow_djangos_transactions(project):
+    project.manage("migrate")
+    project.play("transactions", "manual_transactions", "a_large_batch", "code_from_import_time", "forks")
+    with Ledger(project.url, read_only=True) as ledger:
+        assert ledger.get("s-1").status == "succeeded" and ledger.verify().ok
+
+
+def test_a_new_flow_can_be_started_in_a_process_s_first_transaction(project):
+    project.manage("migrate")
+    add_to_flows(project, "newcomer = Flow('newcomer')\nnewcomer.step(lambda ctx: 1, name='one')")
+    project.play("first_use_inside_a_transaction")
+
+
+def test_on_sqlite_a_transaction_that_reads_first_is_not_failed_by_a_worker(sqlite_project):
+    sqlite_project.manage("migrate")
+    sqlite_project.play("read_then_write_beside_a_worker")
+
+
+def test_only_a_worker_records_a_change_to_a_flow(sqlite_project):
+    sqlite_project.manage("migrate")
+    add_to_flows(sqlite_project, "count.step(lambda ctx: 1, name='added')")
+    sqlite_project.manage("migrate")
+    assert sqlite_project.play("count_steps") == "2\n"
+    sqlite_project.manage("rerun_ledger", "worker", "--drain", "--by", "deployer")
+    with Ledger(sqlite_project.url, read_only=True) as ledger:
+        assert len(ledger.flow("count").definition.steps) == 3 and ledger.flow_history("count")[-1].by == "deployer"
+
+
+def test_loading_the_project_needs_no_database(postgres_project):
+    postgres_project.set(DATABASE={"PORT": free_port()})
+    assert "no issues" in postgres_project.manage("check")
+    assert "Cannot reach postgresql://127.0.0.1" in postgres_project.manage("rerun_ledger", "list", exits=4)
+
+
+def test_migrate_dumpdata_and_flush(project):
+    project.manage("migrate")
+    project.manage("rerun_ledger", "start", "count", "--id", "kept", "--settings=probe.settings")
+    project.manage("makemigrations", "--check")
+    project.manage("dumpdata", "--all", "--natural-foreign", "-o", "dump.json")
+    dumped = json.loads((project.folder / "dump.json").read_text())
+    assert {"audit", "operate", "administer"} < {each["fields"].get("codename") for each in dumped}
+    assert "keeps its executions" in project.manage("flush", "--noinput")
+    assert "kept" in project.manage("rerun_ledger", "list")
+
+
+@pytest.mark.parametrize("options", [{"pool": True}, {"server_side_binding": True, "isolation_level": 3}], ids=str)
+def test_the_databases_options_apply(postgres_project, postgres, options):
+    project, role = postgres_project, f"{postgres_project.name}_owner"
+    postgres.ask(f"CREATE ROLE {role}")
+    project.sql(f"CREATE SCHEMA shop AUTHORIZATION {role}")
+    project.set(DATABASE={"OPTIONS": {"options": "-c search_path=shop", "assume_role": role, **options}})
+    project.manage("migrate")
+    project.play("transactions")
+    assert project.sql("SELECT schemaname, tableowner FROM pg_tables WHERE tablename = 'rerun_events'") == [
+        ("shop", role)
+    ]
+
+
+def test_a_schema_and_a_key_apply_to_the_commands_too(postgres_project):
+    project = postgres_project
+    with (project.folder / "probe/settings.py").open("a") as file:
+        file.write("RERUN_LEDGER = {'SCHEMA': 'ledger', 'KEYS': [bytes(32)]}")
+    project.manage("migrate")
+    project.play("transactions")
+    assert json.loads(project.manage("rerun_ledger", "show", "s-2", "--json"))["input"] == "second"
+    with Ledger(project.url, schema="ledger", read_only=True) as keyless:
+        assert keyless.get("s-2").encrypted
+
+
+def test_the_commands_check_inputs_and_keep_to_the_projects_ledger(sqlite_project):
+    project = sqlite_project
+    project.environment["RERUN_LEDGER_DB"] = "elsewhere.db"
+    project.manage("migrate")
+    assert "int" in project.manage("rerun_ledger", "start", "typed", '"five"', exits=2)
+    assert "For --db, use `rerun-ledger`" in project.manage("rerun_ledger", "list", "--db", "x.db", exits=2)
+    assert "Put LEASE" in project.manage("rerun_ledger", "worker", "--lease=5", exits=2)
+
+
+def test_the_workers_processes_send_alerts_to_the_settings_urls(sqlite_project):
+    with Webhook() as hook:
+        sqlite_project.set(RERUN_LEDGER={"SECRET_ALERT_URLS": [hook.url]})
+        sqlite_project.manage("migrate")
+        sqlite_project.manage("rerun_ledger", "start", "fulfil", "{}")
+        assert SECRET not in sqlite_project.manage("rerun_ledger", "worker", "--drain", "--processes=2")
+    assert hook.titles == ["1 failed"]
+    report = "from django.views.debug import SafeExceptionReporterFilter as F; print(F().get_safe_settings())"
+    assert SECRET not in sqlite_project.python("-c", report)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [({"SHEMA": "x"}, "Did you mean 'SCHEMA'?"), ({"DATABASE": "other"}, "must be a name in DATABASES")],
+)
+def test_a_mistake_in_the_setting_stops_the_project(sqlite_project, setting, message):
+    sqlite_project.set(RERUN_LEDGER=setting)
+    assert message in sqlite_project.manage("check", exits=1)
+
+
+def test_two_flows_of_one_name_are_refused(sqlite_project):
+    add_to_flows(sqlite_project, "twin = Flow('fulfil')")
+    assert "Two flows are named 'fulfil', in orders.flows and probe.flows" in sqlite_project.manage("check", exits=1)
