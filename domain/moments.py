@@ -47,6 +47,8 @@ def _written_out(words: str, now: datetime) -> tuple[datetime, str | None]:
     from dateutil import parser
 
     text = _for_dateutil(words, now)
+    if len(re.findall(f"(?<![+-]){_CLOCK}", text)) > 1:  # An address turns an offset's plus sign into a space.
+        raise InvalidArgument(f"{words[:80]!r} has two times of day. In an address, write an offset's + as %2B.")
     if numeric := re.search(_YEAR_LAST, text):
         if int(numeric[1]) != int(numeric[3]) and max(int(numeric[1]), int(numeric[3])) <= 12:
             raise InvalidArgument(f"In {words!r} either number could be the month. Write it as 2027-01-04T13:00.")

@@ -157,6 +157,7 @@ def test_a_time_is_read_as_people_write_it(text, utc):
     ("text", "cause"),
     [
         ("01/02/2027", "either number could be the month"),
+        ("2027-01-04T13:00 01:00", "two times of day"),
         ("2026-10-25 02:30", "The clocks change"),
         ("2027-03-28 02:30", "The clocks change"),
         ("2027-01-04 13:00 CST", "CST is not the name of the time in Europe/Berlin"),

@@ -1,12 +1,14 @@
 """Reads of the execution list and of the counts kept beside it."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
 import sqlalchemy as sa
 
+from ....domain.codes import code_in, kind_in, statuses_in
 from ....domain.encryption import Encryption
 from ....domain.enums import Ending, ErrorKind, Reason, Status
 from ....domain.errors import InvalidArgument, NotAllowed, nearest
@@ -206,11 +208,13 @@ def error_wanted(error: str | int | None) -> dict[str, str | int]:
         return {} if error is None else {"error": ""}
     if _is_number(error):
         return {"error_status": _checked_number(int(error), "An HTTP status", 1, 999)}
-    kind, _, status = str(error).partition(":")
+    if (ends := statuses_in(str(error))) and ends[0] == ends[1]:
+        return {"error_status": ends[0]}
+    kind, _, status = re.sub(r" (?=\d{3}$)", ":", str(error)).partition(":")  # `stats` prints "rate_limit 429".
     if not (status == _NONE or _is_number(status)):
-        return {"error": _one_of(error, _ERRORS, "kind of error")}
+        return {"error": _one_of(error, _ERRORS, "kind of error", kind_in)}
     by_status = {"error_status": 0} if status == _NONE else error_wanted(status)
-    return {"error": _one_of(kind, _ERRORS, "kind of error"), **by_status}
+    return {"error": _one_of(kind, _ERRORS, "kind of error", kind_in), **by_status}
 
 
 def has_cause(filter: Filter, step: str | None, error: str | None, error_status: int | None) -> bool:
@@ -247,15 +251,15 @@ def tags_wanted(filter: Filter) -> list[str]:
 
 def _statuses(filter: Filter) -> list[Status]:
     given = filter.get("status") or ()
-    words = dict.fromkeys([given] if isinstance(given, str) else given)
-    return [Status(_one_of(word, tuple(Status), "status")) for word in words]
+    words = [given] if isinstance(given, str) else given
+    return list(dict.fromkeys(Status(_one_of(word, tuple(Status), "status")) for word in words))
 
 
-def _one_of(word: Any, known: Sequence[str], what: str) -> str:
-    if word not in known:
-        hint = nearest(str(word), map(str, known)) or f" Known: {', '.join(known)}."
+def _one_of(word: Any, known: Sequence[str], what: str, read: Callable[[str], str] = code_in) -> str:
+    if (code := read(str(word))) not in known:
+        hint = nearest(code, map(str, known)) or f" Known: {', '.join(known)}."
         raise InvalidArgument(f"Unknown {what} {word!r}.{hint}")
-    return str(word)
+    return str(code)
 
 
 def _checked_limit(limit: int) -> int:

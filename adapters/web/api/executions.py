@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Query
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 from starlette.responses import Response
 
 from ....domain.enums import Status
@@ -16,10 +16,11 @@ from ...sql.queries.list_queries import Count
 from ..visits import Auditor, Named, Operator, Visit
 from .replies import Body, api_router, reply
 from .selections import Which
+from .values import Moment, MomentAhead
 
 router = api_router("Executions")
 
-At = Annotated[int | AwareDatetime | None, Query(description="As of this log position or time.")]
+At = Annotated[int | Moment | None, Query(description="As of this log position or time.")]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 
 
@@ -30,7 +31,7 @@ class Listing(Which):
 
 class StartOptions(Body):
     flow: str
-    at: AwareDatetime | None = Field(None, description="It does not begin before.")
+    at: MomentAhead | None = Field(None, description="It does not begin before.")
     if_exists: IfExists = Field("refuse", description="What to do about an id that was started with another input.")
 
 
@@ -122,7 +123,7 @@ def counts(visit: Auditor, flow: str | None = None) -> Response:
 
 
 @router.get("/due", response_model=list[Summary])
-def due(visit: Auditor, flow: str | None = None, until: AwareDatetime | None = None, limit: Limit = 100) -> Response:
+def due(visit: Auditor, flow: str | None = None, until: MomentAhead | None = None, limit: Limit = 100) -> Response:
     """Pending reruns, soonest first."""
     return reply(visit.ledger.due(flow=flow, until=until, limit=limit))
 

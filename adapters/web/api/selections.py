@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 from starlette.responses import Response
 
-from ....domain.enums import Reason, Status
 from ....domain.errors import InvalidArgument
 from ....domain.names import parse_labels, parse_lookup
 from ....scheduler.commands.executions import BulkResult
@@ -15,24 +14,25 @@ from ...ledger.previews import held_to, mark_of
 from ...sql.queries.list_queries import Filter
 from ..visits import MOST_AT_ONCE, Visit
 from .replies import Body, reply
+from .values import GivenReason, GivenStatus, Moment
 
 
 class Which(Body):
     """All that is given must hold."""
 
     flow: str | None = None
-    status: list[Status] = Field([], description="Any of these.")
+    status: list[GivenStatus] = Field([], description="Any of these.")
     step: str | None = Field(None, description="The step of the failure that it has not got past.")
     error: str | int | None = Field(None, description="That failure's kind, its HTTP status, or both: http:429.")
     error_type: str | None = Field(None, description="The name of that failure's exception class.")
-    reason: Reason | None = Field(None, description="Of the decision that explains its status.")
+    reason: GivenReason | None = Field(None, description="Of the decision that explains its status.")
     label: list[str] = Field([], description="Each as name=value.")
     lookup: list[str] = Field([], description="Each as field=value, for a field in the flow's `lookup`.")
     parent: str | None = Field(None, description="The id of the execution whose children they are.")
     granted_by: str | None = Field(None, description="The `command_id` of a request that reran or started them.")
     preserved: bool = Field(False, description="If true, only those under a legal hold.")
-    since: AwareDatetime | None = Field(None, description="Started at or after.")
-    until: AwareDatetime | None = Field(None, description="Started before.")
+    since: Moment | None = Field(None, description="Started at or after.")
+    until: Moment | None = Field(None, description="Started before.")
     after: int | None = Field(None, description="The `next` of the page before.")
 
     def filter(self) -> Filter:
