@@ -153,6 +153,8 @@ class AsyncLedger(Wrapper[Ledger]):
     flows = awaited(Ledger.flows)
     flow_names = awaited(Ledger.flow_names)
     is_paused = awaited(Ledger.is_paused)
+    pauses = awaited(Ledger.pauses)
+    exported_at = awaited(Ledger.exported_at)
     workers = awaited(Ledger.workers)
 
     # Auditing

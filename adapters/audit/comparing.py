@@ -12,7 +12,14 @@ from ...domain.execution.state import ExecutionState
 from ...domain.policy.rate import RatePlace
 from ...domain.times import to_micros
 from ...projections.tables.due import DueRow, due_row, lane_with
-from ...projections.tables.listing import ListingRow, Tally, activity_of, listing_row, tally_of
+from ...projections.tables.listing import (
+    ListingRow,
+    Tally,
+    activity_of,
+    activity_only_in_format_1,
+    listing_row,
+    tally_of,
+)
 from ...projections.tables.tags import OWN, PRIVATE, blinded, is_unknown, private_prefix, tag_sources, tags_of
 from ...scheduler.writing.changes import Changes, LaneRow
 from ...scheduler.writing.encrypting import encrypt
@@ -86,7 +93,8 @@ class Expected:
 
 
 class Counts:
-    def __init__(self) -> None:
+    def __init__(self, of_format_1: bool = False) -> None:
+        self._of_format_1 = of_format_1
         self.tallies: Counter[Tally] = Counter()
         self.activity: Counter[tuple[int, str]] = Counter()
 
@@ -94,6 +102,8 @@ class Counts:
         self.tallies[tally_of(execution)] += 1
         for happening in activity_of(execution):
             self.activity[happening] += 1
+        if self._of_format_1:
+            self.activity.update(activity_only_in_format_1(execution))
 
     def as_changes(self) -> Changes:
         """To be added to the tables' counts."""

@@ -68,6 +68,11 @@ class Staged:
     def has_plain_payloads(self) -> bool:
         return self._chain.plain > 0
 
+    @property
+    def reached(self) -> datetime | None:
+        """The latest time of any event."""
+        return self._chain.times.bounds.reached
+
     def verify(self) -> Verification:
         with Log(self.database).snapshot() as log:
             rows = log.read(sa.select(sa.func.count()).select_from(log.tables.events))[0][0]

@@ -115,7 +115,7 @@ class HistoryCheck:
     def __init__(self, log: Log, problems: Problems, payloads: bool, now: datetime | None) -> None:
         self._log, self._problems, self._payloads, self._now = log, problems, payloads, now
         self._past = Past(self._foldable)
-        self._counts, self._seen = Counts(), 0
+        self._counts, self._seen = Counts(of_format_1=log.tables.format == 1), 0
         self._flows: list[str] = []
         self._encryption = log.encryption()
 

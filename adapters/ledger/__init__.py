@@ -180,6 +180,8 @@ class Ledger:
     flow = _delegated(reading.flow_info)
     flows = _delegated(reading.flows)
     is_paused = _delegated(reading.is_paused)
+    pauses = _delegated(monitoring.pauses)
+    exported_at = _delegated(monitoring.exported_at)
     workers = _delegated(reading.workers)
     outlook = _delegated(monitoring.outlook)
     activity = _delegated(monitoring.activity)

@@ -5,16 +5,20 @@ from datetime import UTC, datetime, tzinfo
 
 import sqlalchemy as sa
 
+from ...domain import events as e
 from ...domain.errors import InvalidArgument
 from ...domain.execution.child_reruns import reach_of
-from ...domain.flow.state import LedgerState
+from ...domain.flow.state import FlowState, LedgerState
 from ...domain.times import from_micros, to_micros
 from ...projections.tables.listing import MICROS_PER_HOUR
 from ...projections.views.next_action import Present
 from ...projections.views.outlook import Outlook
+from ...projections.views.records import PauseInfo
+from ...projections.views.running import running_steps
 from ...scheduler.writing.unit_of_work import UnitOfWork
 from .core import Core
 from .reading import AsOf, folded, history_and_end, up_to, workers
+from .summaries import lost_among
 
 MAX_ACTIVITY_HOURS = 24 * 366
 
@@ -23,7 +27,7 @@ MAX_ACTIVITY_HOURS = 24 * 366
 class Hour:
     start: datetime
     failed: int  # Attempts that failed.
-    recovered: int  # Reruns and recoveries that succeeded.
+    recovered: int  # Attempts that succeeded after an earlier one had failed.
 
 
 def outlook(core: Core, id: str, at: AsOf = None, *, zone: tzinfo = UTC) -> Outlook:
@@ -31,17 +35,36 @@ def outlook(core: Core, id: str, at: AsOf = None, *, zone: tzinfo = UTC) -> Outl
     history, end = history_and_end(core, id, at)
     execution, flow = folded(core, history, end)
     ledger = LedgerState.fold(None, up_to(core.history(LedgerState, ""), end))
-    now = core.now() if at is None else history[-1].at
+    now = (exported_at(core) or core.now()) if at is None else history[-1].at
     has_worker = bool(workers(core)) if at is None and core.staged is None else None
     reach = reach_of(UnitOfWork(core.store), execution, flow) if at is None and not execution.pending else None
-    return Outlook.of(execution, flow, Present(now, bool(ledger and ledger.paused), has_worker, zone, reach))
+    is_lost = bool(at is None and execution.claim and lost_among(core, [execution.position]))
+    running, paused = running_steps(history, execution, flow), bool(ledger and ledger.paused)
+    return Outlook.of(execution, flow, Present(now, paused, has_worker, zone, reach, running, is_lost))
+
+
+def pauses(core: Core, flow: str | None = None) -> list[PauseInfo]:
+    """The pauses in force, by whom and since when: that of the whole ledger first, then each flow's, or this one's."""
+    found: list[PauseInfo] = []
+    for recorded in core.history(LedgerState, ""):
+        if isinstance(recorded.event, e.WorkersPaused | e.WorkersResumed):
+            found = [PauseInfo(None, recorded.by, recorded.at)] * isinstance(recorded.event, e.WorkersPaused)
+    for name in sorted(core.store.flows_that_had(e.FlowPaused)):
+        if flow in (None, name) and (state := FlowState.fold(None, core.history(FlowState, name))) and state.pause:
+            found.append(PauseInfo(name, *state.pause))
+    return found
+
+
+def exported_at(core: Core) -> datetime | None:
+    """Of an export, the time that its log had reached, which is the present of its answers. None for a ledger."""
+    return (core.staged.reached or core.now()) if core.staged else None
 
 
 def activity(core: Core, hours: int = 24) -> list[Hour]:
     """Failures and recoveries in each of the last hours, the present one last."""
     if not isinstance(hours, int) or not 1 <= hours <= MAX_ACTIVITY_HOURS:
         raise InvalidArgument(f"hours must be a whole number from 1 to {MAX_ACTIVITY_HOURS:,}, got {hours!r}.")
-    database, last = core.store.database, to_micros(core.now()) // MICROS_PER_HOUR
+    database, last = core.store.database, to_micros(exported_at(core) or core.now()) // MICROS_PER_HOUR
     table = database.tables.activity
     rows = database.rows(table.select().where(table.c.hour.between(last - hours + 1, last)))
     counts = {(hour, outcome): attempts for hour, outcome, attempts in rows}

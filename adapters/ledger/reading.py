@@ -20,6 +20,7 @@ from ...projections.views.timeline import timeline as entries_of
 from ..audit.prefixes import prefix_end
 from ..sql.queries.list_queries import Count, Filter, tags_wanted
 from .core import Core
+from .summaries import summaries
 
 AsOf = datetime | int | None
 """A time or a log position; None for now."""
@@ -65,7 +66,7 @@ def list_executions(
     rows = core.finder.page(filter, limit, after, oldest_first)
     if not rows:
         check_lookup_fields(core, filter)
-    return [Summary.of(row) for row in rows]
+    return summaries(core, rows)
 
 
 def check_lookup_fields(core: Core, filter: Filter) -> None:

@@ -28,6 +28,7 @@ from ..audit.log import LAST, OnProgress, no_progress
 from ..audit.prefixes import positions_in, prefix_end
 from .core import Core
 from .reading import AsOf, flow_info, up_to
+from .summaries import summaries
 
 _READING = "Reading the log"
 
@@ -38,7 +39,7 @@ def due(
     """Pending reruns, soonest first: now, or as of a time or a log position, which reads the whole log."""
     present = core.finder.due(flow, until, limit)  # Bad arguments are refused here.
     if at is None:
-        return [Summary.of(row) for row in present]
+        return summaries(core, present)
     end = prefix_end(core.store, at)
     with core.log().snapshot() as log:
         histories = (up_to(each, end) for each in log.executions(_READING, no_progress, flow, end))

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from eventsourcing.persistence import IntegrityError
 
 from ...domain.errors import RowRefused
+from ...domain.events import Event
 from ...domain.flow.state import FlowState, LedgerState
 from ...domain.policy.admission import Running
 from ...domain.times import as_utc, to_micros
@@ -46,11 +47,15 @@ class SqlStore:
     def histories(self) -> HistoryReader:
         return HistoryReader(self.database, self.application.mapper, self.archive)
 
+    @property
+    def _is_of_a_flow(self) -> sa.ColumnElement[bool]:
+        stream = self.database.tables.events.c.stream
+        return (stream > FlowState.prefix) & (stream < FlowState.prefix[:-1] + ";")
+
     @cached_property
     def _flow_streams(self) -> sa.Executable:
         c = self.database.tables.events.c
-        is_flow = (c.stream > FlowState.prefix) & (c.stream < FlowState.prefix[:-1] + ";")
-        return sa.select(c.stream).where(is_flow, c.version == 1).order_by(c.stream)
+        return sa.select(c.stream).where(self._is_of_a_flow, c.version == 1).order_by(c.stream)
 
     @cached_property
     def strict_histories(self) -> HistoryReader:
@@ -118,6 +123,11 @@ class SqlStore:
 
     def flow_names(self, connection: sa.Connection | None = None) -> list[str]:
         rows = connection.execute(self._flow_streams) if connection else self.database.rows(self._flow_streams)
+        return [row[0].removeprefix(FlowState.prefix) for row in rows]
+
+    def flows_that_had(self, kind: type[Event]) -> list[str]:
+        c = self.database.tables.events.c
+        rows = self.database.rows(sa.select(c.stream).where(self._is_of_a_flow, c.name == kind.__name__).distinct())
         return [row[0].removeprefix(FlowState.prefix) for row in rows]
 
     def in_inbox(self, ids: Collection[str] | None = None) -> bool:

@@ -114,5 +114,16 @@ def ended_attempts(execution: ExecutionState) -> int:
 def activity_of(execution: ExecutionState, skip: int = 0) -> Iterator[tuple[int, str]]:
     """The hour and outcome ("failed" or "recovered") of each ended attempt past the first `skip`."""
     for attempt in execution.attempts[skip:]:
-        if attempt.ended_at and attempt.ending not in _UNCOUNTED and (attempt.ending or attempt.number > 1):
+        if attempt.ended_at and attempt.ending not in _UNCOUNTED and (attempt.ending or _has_failed(execution)):
             yield to_micros(attempt.ended_at) // MICROS_PER_HOUR, "failed" if attempt.ending else "recovered"
+
+
+def activity_only_in_format_1(execution: ExecutionState) -> Iterator[tuple[int, str]]:
+    """It counted the success of any rerun as a recovery, even where the attempts before were only cancelled."""
+    if execution.status is Status.SUCCEEDED and len(execution.attempts) > 1 and not _has_failed(execution):
+        yield to_micros(execution.attempts[-1].ended_at or execution.changed_at) // MICROS_PER_HOUR, "recovered"
+
+
+def _has_failed(execution: ExecutionState) -> bool:
+    attempts = execution.attempts
+    return len(attempts) > 1 and any(each.ending and each.ending not in _UNCOUNTED for each in attempts)

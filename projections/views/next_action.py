@@ -16,6 +16,8 @@ from ...domain.policy.decisions import decide
 from ...domain.times import plural, spoken_moment
 from ...domain.wording.decisions import explain
 from ...domain.wording.plans import named, plan_text, uncertain_text
+from .rerun_count import rerun_count
+from .running import RunningStep
 
 _AT_REST = {
     Status.SUCCEEDED: "Nothing more: it succeeded",
@@ -42,6 +44,8 @@ class Present(NamedTuple):
     has_worker: bool | None  # None where that cannot be known: in the past, or in an export.
     zone: tzinfo
     reach: Reach | None = None  # Of a rerun, by its children. None where they were not read.
+    running: tuple[RunningStep, ...] = ()
+    is_lost: bool = False  # The lease of the worker that has it has run out, and no other has recorded that yet.
 
 
 def status_words(status: Status) -> str:
@@ -56,6 +60,8 @@ def headline(execution: ExecutionState, flow: FlowState, present: Present) -> tu
             return "It was undone, but an effect may stand", None
         if execution.status is not Status.RUNNING:
             return _AT_REST.get(execution.status, "Nothing, until a person acts"), None
+        if present.is_lost:
+            return "Its worker is lost", None
         if execution.is_undoing:
             return "Its undo steps are under way", None
         return f"Attempt {len(execution.attempts)} is {'stopping' if execution.closing else 'under way'}", None
@@ -80,9 +86,7 @@ def what_next(execution: ExecutionState, flow: FlowState, present: Present) -> s
     if execution.pending:
         return _pending(execution, flow, present)
     if status is Status.RUNNING:
-        stopping = " It was cancelled, and stops before its next step." if execution.closing else ""
-        stopping += " It runs the undo steps." if execution.is_undoing else ""
-        return f"Attempt {attempts[-1].number} is under way on {attempts[-1].worker}.{stopping}"
+        return _running(execution, present)
     replayed = f" It was replayed as {named(list(execution.replays))}." if execution.replays else ""
     if execution.origin.parent and status in (Status.UNDONE, Status.RESOLVED):
         replayed += " A replay would not reach its parent."
@@ -115,6 +119,22 @@ def blocker(execution: ExecutionState, flow: FlowState, present: Present) -> Rea
     return Reason.CODE_MISSING if present.has_worker is False else None
 
 
+def _running(execution: ExecutionState, present: Present) -> str:
+    attempt, at_step = execution.attempts[-1], ""
+    for step in present.running[:1]:
+        at_step = f', at step "{step.name}" since {spoken_moment(step.since, present.now, present.zone)}'
+    if present.is_lost:
+        then = "cancels it, as was asked" if execution.closing else "lets the policy decide on a recovery"
+        waits = " No worker is running, and it waits until one is started." * (present.has_worker is False)
+        return (
+            f"Attempt {attempt.number} was on {attempt.worker}{at_step}, and that worker's lease has run out. "
+            f"The next worker to look records the loss, and {then}.{waits}"
+        )
+    stopping = " It was cancelled, and stops before its next step." if execution.closing else ""
+    stopping += " It runs the undo steps." if execution.is_undoing else ""
+    return f"Attempt {attempt.number} is under way on {attempt.worker}{at_step}.{stopping}"
+
+
 def _declined(execution: ExecutionState, flow: FlowState, decision: e.Decision, present: Present) -> str:
     """The recorded cause, with the way out that is open now."""
     if isinstance(decision, e.RerunNotScheduled) and decision.outcome not in REFUSED_WHILE:
@@ -138,7 +158,11 @@ def _pending(execution: ExecutionState, flow: FlowState, present: Present) -> st
     if hold and hold is pending.hold and execution.decision:
         return explain(execution.decision, now, zone) + _deadline_meanwhile(execution, flow, present)
     due = f"at {spoken_moment(pending.due_at, now, zone)}" if pending.due_at > now else None
-    if execution.status is Status.SCHEDULED and pending.grant and not pending.dropped:
+    count = rerun_count(execution, flow)
+    if count and pending.grant and (pending.dropped or count != (pending.grant.number, pending.grant.limit)):
+        what = "Recovery" if pending.kind is AttemptKind.RECOVERY else "Rerun"
+        text = f"{what} {count.number:,} of {count.limit:,} is due {due or 'now'}."
+    elif execution.status is Status.SCHEDULED and pending.grant:
         text = explain(pending.grant, execution.changed_at, zone)
     elif wait := execution.wait:
         until = f", until {spoken_moment(wait.until, now, zone)}" if wait.until else ""

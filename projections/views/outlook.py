@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from ...domain import events as e
 from ...domain.enums import AttemptKind, Reason, Status
@@ -17,6 +18,7 @@ from ...domain.policy.decisions import decide_request
 from ...domain.policy.model import Policy
 from ...domain.wording.decisions import explain
 from .next_action import Present, blocker, headline, what_next
+from .running import RunningStep
 
 MOST_SLOTS = 20
 
@@ -41,6 +43,8 @@ class Outlook:
     blocked_by: Reason | None  # What its pending work would wait for if it were due now.
     headline: str  # `next` in a few words,
     headline_at: datetime | None  # and the time that completes them, as after "It reruns".
+    running: tuple[RunningStep, ...]  # The steps that its worker has under way,
+    attempt: Literal["running", "stopping", "lost"] | None  # and how that attempt stands; None if no worker has it.
 
     @classmethod
     def of(cls, execution: ExecutionState, flow: FlowState, present: Present) -> "Outlook":
@@ -55,7 +59,7 @@ class Outlook:
             "resolve": _objection(requests.check_resolvable, execution)
             or (execution.status is Status.RESOLVED and "It is resolved already."),
             "purge": (not requests.is_erasable(execution) and "Its data is erased already.")
-            or _objection(lambda it: check_not_kept(it, flow.policy, now, "It"), execution)
+            or _objection(lambda it: check_not_kept(it, flow.policy, now, "It", zone), execution)
             or (execution.mid_attempt and "It is in the middle of an attempt. Let it end, or cancel it."),
         }
         repeats = answer.repeats if isinstance(answer, e.RerunScheduled) else None
@@ -66,6 +70,14 @@ class Outlook:
             what_next(execution, flow, present),
             blocker(execution, flow, present),
             *headline(execution, flow, present),
+            present.running,
+            None
+            if not execution.claim
+            else "lost"
+            if present.is_lost
+            else "stopping"
+            if execution.closing
+            else "running",
         )
 
 

@@ -183,12 +183,13 @@ class Summary:
     attempts: int
     labels: dict[str, str]
     next_rerun_at: datetime | None
-    rerun: int | None  # The pending rerun is number `rerun` of `reruns`.
+    rerun: int | None  # The pending rerun is number `rerun` of `reruns`, by the policy in force.
     reruns: int | None
     reason: Reason | None
     step: str | None
     error: str | None  # An error kind, or how the attempt ended without one.
     error_status: int | None
+    lost: bool = False  # It is running on a worker whose lease has run out.
 
     @classmethod
     def of(cls, row: ListingRow) -> "Summary":
@@ -209,6 +210,13 @@ class Summary:
             error=row.error,
             error_status=row.error_status,
         )
+
+
+@dataclass(frozen=True)
+class PauseInfo:
+    flow: str | None  # None for all the ledger's workers.
+    by: str
+    at: datetime
 
 
 @dataclass(frozen=True)

@@ -131,3 +131,15 @@ def test_the_old_release_refuses_a_migrated_ledger_and_its_export(url, old, tmp_
     assert result(old(f"Ledger.verify_export('{tmp_path}/True.jsonl').ok"))
     assert "Upgrade" in old(f"Ledger.verify_export('{tmp_path}/False.jsonl')")["error"]
     assert "Upgrade" in old("Ledger(url)")["error"]
+
+
+def test_a_recovery_that_the_old_release_counted_for_one_that_never_failed_is_taken_out(url, old):
+    for act in ("start('orders', id='blocked')", "engine('executor', flows=['orders'])"):
+        result(old(f"(last := ledger.{act}) and None"))
+    result(old("[(job := last.claim()[0]), ledger.cancel('blocked'), last.report(job.token, 1)] and None"))
+    result(old("[ledger.rerun('blocked'), released.set(), ledger.drain()] and None"))
+    assert result(old("sum(hour.recovered for hour in ledger.activity())")) == 1
+    with Ledger(url, read_only=True) as unmigrated:
+        assert unmigrated.verify().problems == []
+    with Ledger(url) as ledger:
+        assert (sum(hour.recovered for hour in ledger.activity()), ledger.verify().problems) == (0, [])

@@ -1,7 +1,8 @@
 """Format 2: commits are checked against what they read, and workers reserve the rows that they decide on."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 
 import sqlalchemy as sa
@@ -11,6 +12,7 @@ from ....domain.enums import LIVE
 from ....domain.errors import DamagedLog
 from ....domain.events import StepFailed
 from ....domain.execution.state import ExecutionState
+from ....projections.tables.listing import activity_only_in_format_1
 from ....projections.tables.tags import OWN, tags_of
 from ....scheduler.writing.changes import NEVER
 from ..dialects.database import Database, packed
@@ -29,7 +31,7 @@ _RENAMED = (
 
 
 def upgrade(operations: Operations, database: Database) -> None:
-    """Its time grows with the labels and the executions that have not succeeded, not with the events."""
+    """Its time grows with the labels and the executions that did not succeed at once, not with the events."""
     schema = database.schema
     # A projection that is missing is for `rebuild` to make.
     present = set(sa.inspect(operations.get_bind()).get_table_names(schema))
@@ -49,6 +51,8 @@ def upgrade(operations: Operations, database: Database) -> None:
         )
         if "rerun_executions" in present:
             _add_tags(operations.get_bind(), database)
+    if {"rerun_executions", "rerun_activity"} <= present:
+        _recount_recoveries(operations.get_bind(), database)
     operations.create_table(
         "rerun_guards",
         sa.Column("key", _Number, primary_key=True, autoincrement=False),
@@ -93,21 +97,40 @@ def _index_lanes(operations: Operations, schema: str | None) -> None:
 
 
 def _add_tags(connection: sa.Connection, database: Database) -> None:
-    """For `reason`, `error_type` and the order of each label. One that cannot be read is left for `rebuild`."""
-    listing, events, mapper, after = database.tables.executions.c, database.tables.events.c, LedgerMapper(), 0
+    """For `reason`, `error_type` and the order of each label."""
+    listing = database.tables.executions.c
     has_tags = listing.reason.is_not(None) | (listing.labels.is_not(None) & listing.status.in_(LIVE))
-    tagged = sa.select(listing.position, listing.id).where(has_tags).order_by(listing.position)
+    for page in _executions(connection, database, has_tags):
+        tags = [(tag, it.position) for it in page for tag in tags_of(it) if tag.startswith(OWN)]
+        database.insert(connection, database.tables.labels, tags)
+
+
+def _recount_recoveries(connection: sa.Connection, database: Database) -> None:
+    listing, events, activity = database.tables.executions.c, database.tables.events.c, database.tables.activity
+    cancel = sa.exists().where(events.stream == ExecutionState.prefix + listing.id, events.name == "CancelRequested")
+    for page in _executions(connection, database, (listing.status == "succeeded") & (listing.attempts > 1) & cancel):
+        for hour, outcome in chain.from_iterable(map(activity_only_in_format_1, page)):
+            row = activity.update().filter_by(hour=hour, outcome=outcome)
+            connection.execute(row.values(attempts=activity.c.attempts - 1))
+
+
+def _executions(
+    connection: sa.Connection, database: Database, condition: sa.ColumnElement[bool]
+) -> Iterator[list[ExecutionState]]:
+    """In pages, with no payloads but those of failures. One that cannot be read is left for `rebuild`."""
+    listing, events, mapper, after = database.tables.executions.c, database.tables.events.c, LedgerMapper(), 0
+    wanted = sa.select(listing.position, listing.id).where(condition).order_by(listing.position)
     payload = sa.case((events.name == StepFailed.__name__, events.payload))
     histories = (
         sa.select(events.position, events.stream, events.version, events.name, events.state, payload)
         .where(database.among(events.stream, "streams"))
         .order_by(events.stream, events.version)
     )
-    while page := connection.execute(tagged.where(listing.position > after).limit(_PAGE)).all():
+    while page := connection.execute(wanted.where(listing.position > after).limit(_PAGE)).all():
         rows = connection.execute(histories, {"streams": packed([ExecutionState.prefix + id for _, id in page])})
-        tags, after = [], page[-1][0]
+        states, after = [], page[-1][0]
         for _, own in groupby(rows, itemgetter(1)):
             with suppress(DamagedLog):
                 if it := ExecutionState.fold(None, (mapper.to_domain_event(LogRow(*row)) for row in own)):
-                    tags += [(tag, it.position) for tag in tags_of(it) if tag.startswith(OWN)]
-        database.insert(connection, database.tables.labels, tags)
+                    states.append(it)
+        yield states

@@ -8,6 +8,7 @@ from pydantic import AwareDatetime
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ....projections.views.records import PauseInfo
 from ....projections.views.timeline import Entry
 from ...audit.verifying import Verification
 from ...ledger.reading import WorkerInfo
@@ -29,6 +30,7 @@ class Anchor(Body):
 class Workers:
     workers: list[WorkerInfo]
     paused: bool
+    pauses: list[PauseInfo]  # Who paused the ledger or a flow, and when.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Health:
 
 @router.get("/api/workers", response_model=Workers)
 def workers(visit: Auditor) -> Response:
-    return reply(Workers(visit.ledger.workers(), visit.ledger.is_paused()))
+    return reply(Workers(visit.ledger.workers(), visit.ledger.is_paused(), visit.ledger.pauses()))
 
 
 @router.put("/api/pause", response_model=Workers)
