@@ -83,10 +83,11 @@ $(VENV)/tools: pyproject.toml | $(BIN)/python
 	@touch $@
 
 # The package is installed as a tree of links, which is remade when the list of files changes.
+# It has the web extra, since the demo leads to the console.
 $(VENV)/sources: FORCE | $(BIN)/python
 	@echo $(SOURCES) | cmp -s - $@ || echo $(SOURCES) > $@
 
 $(VENV)/linked: pyproject.toml $(VENV)/sources
 	@echo "Installing into $(VENV)"
-	@$(INSTALL) --editable . --config-settings editable_mode=strict
+	@$(INSTALL) --editable '.[web]' --config-settings editable_mode=strict
 	@touch $@

@@ -7,8 +7,9 @@ import typer
 
 from ...domain.names import parse_labels
 from ..ledger.core import system_user
-from .ledgers import open_for_writing, open_reader
-from .options import shared
+from .demo import FILE as DEMO_FILE
+from .ledgers import database_url, open_for_writing, open_reader
+from .options import DEFAULT_DB, shared
 from .output import print_json, say, text
 from .parsing import Export
 
@@ -36,6 +37,9 @@ def serve(
     from ..web.tokens import read_tokens
 
     read_only = read_only or export is not None
+    if export is None and _has_only_the_demo():
+        shared.db = DEMO_FILE
+        say(f"There is no ledger at {DEFAULT_DB}, so this serves the demo's, {DEMO_FILE}.", stderr=True)
     user = User(shared.by or system_user(), Role.AUDITOR if read_only else role)
     doorkeeper = Doorkeeper(read_tokens(tokens) if tokens else {})
     with open_reader(export, lists=True) if read_only else open_for_writing() as ledger:
@@ -50,6 +54,11 @@ def serve(
             say(f"The console is at {listener.url}. This link signs in once, as {user.name} ({user.role}):")
         print("" if shared.json else f"\n    {link}\n", flush=True)  # Unwrapped, so that it can be clicked.
         server.run([listener.socket])
+
+
+def _has_only_the_demo() -> bool:
+    is_default = shared.db is None and database_url() == DEFAULT_DB
+    return is_default and not Path(DEFAULT_DB.removeprefix("sqlite:///")).exists() and Path(DEMO_FILE).is_file()
 
 
 @commands.command(rich_help_panel="Run")

@@ -1,8 +1,16 @@
 import shlex
+import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+import httpx
+import pytest
+
 from rerun_ledger import Ledger
+from rerun_ledger.adapters.cli import main
+from support.console import words
 from support.flows import Script, launch
 
 
@@ -50,3 +58,22 @@ def test_the_demo_never_touches_a_real_ledger_even_under_its_own_name(cli, tmp_p
     demo = cli("demo", "--db", "sqlite:///named.db", "--json").json
     assert [file.read_bytes() for file in files] == before
     assert len(cli("list", "--db", demo["db"], "--json").json) == len(demo["executions"]) == 5
+
+
+@pytest.mark.parametrize("as_suggested", [True, False], ids=["as suggested", "serve alone"])
+def test_the_demo_leads_to_the_console_which_shows_its_repair(cli, as_suggested):
+    [suggested] = [shlex.split(line)[1:] for line in cli("demo").out.splitlines() if line.endswith(" serve")]
+    command = [sys.executable, "-m", "rerun_ledger.adapters.cli", *(suggested if as_suggested else ["serve"])]
+    with subprocess.Popen([*command, "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = next(line.strip() for line in server.stdout if "/sign-in" in line)
+            with httpx.Client(follow_redirects=True, timeout=60, trust_env=False) as client:
+                page = words(client.get(client.get(link).url.join("executions/order-1005")))
+        finally:
+            server.send_signal(signal.SIGINT)
+    assert 'input.postcode: "2O095" → "20095"' in page and not Path("rerun-ledger.db").exists()
+
+
+def test_serve_never_takes_the_demo_for_a_ledger_that_was_named(cli):
+    cli("demo")
+    assert main(["serve", "--db", "rerun-ledger.db", "--port", "0"]) != 0

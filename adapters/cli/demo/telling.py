@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from rich.text import Text
@@ -15,9 +16,8 @@ from ...ledger import Ledger
 from ..options import shared
 from ..output import console, heading, print_json, say, show, table, text
 from ..words import EVENT_STYLES, status_text
+from . import FILE
 from .story import CALLED_OFF, FLOW, PENDING, REFUSED, REPAIRED, RESCUED, TRIGGER, play
-
-FILE = "rerun-ledger-demo.db"
 
 _SCENES = {
     RESCUED: "A rerun that succeeds",
@@ -85,9 +85,16 @@ def _tell(ledger: Ledger, id: str) -> None:
 
 
 def _suggest(path: Path) -> None:
-    heading(f"It is all in {path}. Try:")
     on_path = shutil.which("rerun-ledger") or Path(sys.argv[0]).name != "rerun-ledger"
     program = "rerun-ledger" if on_path else shlex.quote(os.path.join(".", os.path.relpath(sys.argv[0])))
+
+    def offer(command: str) -> None:
+        line = Text.assemble(text(f"   {program} --db {shlex.quote(str(path))} ", "dim"), command)
+        console().print(line, soft_wrap=True)  # A line break would be copied with it.
+
+    heading("See it in the web console" + (":" if find_spec("fastapi") else ", which needs the `web` extra:"))
+    offer("serve")
+    heading(f"It is all in {path}. Try:")
     for command in (
         "list",
         f"why {CALLED_OFF}",
@@ -98,5 +105,4 @@ def _suggest(path: Path) -> None:
         f"flow show {FLOW}",
         "verify",
     ):
-        line = Text.assemble(text(f"   {program} --db {shlex.quote(str(path))} ", "dim"), command)
-        console().print(line, soft_wrap=True)  # A line break would be copied with it.
+        offer(command)
