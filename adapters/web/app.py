@@ -43,7 +43,7 @@ def create_app(
     app.state.console = Console(ledger, identify, zone)
     app.add_middleware(Envelope, max_body_bytes=max_body_bytes)
     for kind in (LedgerError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _tell_problem)
+        app.add_exception_handler(kind, tell_problem)
     for router in (*api.ROUTERS, *pages.ROUTERS):
         app.include_router(router)
     app.mount("/static", _Assets(directory=STATIC, follow_symlink=True))
@@ -62,7 +62,7 @@ def is_for_programs(request: Request) -> bool:
     return path.startswith("/api/") or path in ("/metrics", "/health")
 
 
-def _tell_problem(request: Request, error: Exception) -> Response:
+def tell_problem(request: Request, error: Exception) -> Response:
     visit = Visit(request)
     status, problem = problem_of(error, is_scoped=bool(visit.user and visit.user.scope))
     if is_for_programs(request):

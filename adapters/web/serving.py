@@ -13,7 +13,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from ...domain.errors import InvalidArgument, NotAllowed
 from ..ledger import Ledger
 from .app import create_app
-from .signing_in import Doorkeeper
+from .signing_in import Doorkeeper, ask_to_sign_in
 
 
 def standalone_app(
@@ -26,6 +26,7 @@ def standalone_app(
     app = create_app(ledger, doorkeeper.identify, zone=zone)
     app.state.console.signs_in, app.state.console.public_url = True, url
     app.include_router(doorkeeper.routes())
+    app.add_exception_handler(401, ask_to_sign_in)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=list(hosts), www_redirect=False)
     return app
 

@@ -54,11 +54,10 @@ def test_only_an_admin_changes_settings_or_purges(lone_ledger, client_of, stock)
     client = client_of(lone_ledger, "operator")
     barred = {path for method, path in CHANGES if ask(client, method, path).status_code == 403}
     settings = ("/flows/orders/policy", "/flows/orders/switch", "/pause", "/executions/failed/purge")
-    settings += ("/default-policy", "/flows/orders/confirm-retention")
+    settings += ("/default-policy", "/flows/orders/confirm-retention", "/flows/orders/pause")
     holds = {f"/api/{whose}/{act}" for whose in ("bulk", "executions/failed") for act in ("preserve", "release")}
     assert barred == {prefix + path for path in settings for prefix in ("", "/api")} | holds | {
         "/executions/failed/hold",
-        "/api/flows/orders/pause",
         "/api/bulk/purge",
     }
 

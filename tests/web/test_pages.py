@@ -26,7 +26,7 @@ def test_the_overview_groups_by_cause_and_warns_when_work_is_due_with_no_worker(
     page = client.get("/")
     for said in ("1 charge HTTP 402 orders", "rerun 1 of 8, in 5 min", "2 failed attempts", "0 rescued"):
         assert said in words(page)
-    assert "Take all 1 that match" in words(client.get(link(page, r'href="([^"]*error=402)"')))
+    assert "Take all 1 that match" in words(client.get(link(page, r'href="([^"]*error=http%3A402)"')))
     assert "Work is due" not in words(page)
     clock.advance(timedelta(minutes=7))
     assert "Work is due and no worker is running. It came due 2 min ago" in words(client.get("/"))
@@ -89,6 +89,7 @@ def test_times_are_shown_and_read_in_the_consoles_zone(lone_ledger, client_of, s
     assert "is due at 14:05 CET" in words(client.get("/executions/scheduled"))
     assert "data-row" in client.get("/executions?since=2027-01-04T14:00").text
     assert "data-row" not in client.get("/executions?since=2027-01-04T14:01").text
+    assert 'name="since" value="2027-01-03T00:00"' in client.get("/executions?since=yesterday").text
 
 
 def test_an_execution_leads_with_what_happens_next_and_can_be_seen_as_of_any_entry(ledger, clock, client_of, stock):

@@ -12,14 +12,15 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from ....domain.errors import InvalidArgument
-from ....projections.views.records import Execution
+from ....projections.views.records import Execution, PauseInfo
 from ....scheduler.commands.executions import UNKNOWN_EXECUTION, BulkResult
 from ...files.corrections import read_corrections
 from ...files.text import read_text
+from ..guards import FORM_FIELD
 from ..visits import MOST_AT_ONCE, Operator, Visit, see_other
-from .filters import chosen_in, filter_of
+from .filters import check_all_used, chosen_in, filter_of
 from .forms import EDITED_SINCE_PREVIEW, Form, digest
-from .progress import BULK_COMMAND, progress_url
+from .progress import BULK_COMMAND, FOR_THE_REST, progress_url
 from .rendering import page_router, render
 
 router = page_router()
@@ -28,27 +29,29 @@ MAX_CORRECTIONS_BYTES = 4 * 1024 * 1024
 """They go back and forth in the form, beside the ids."""
 
 _REPAIRS = ("rerun", "replay")
+_IN_ADDRESS = ("action", "filters", "alone", "all", "after", "begun_by", *FOR_THE_REST)
+_LONGEST_ADDRESS = 2500  # Proxies commonly refuse a response whose headers pass 4 KiB.
 _MOST_LISTED = 20
 _MOST_PLANS = 10
 _IDS = TypeAdapter(list[str])
 
 
 @router.get("/actions/preview")
-def corrections_page(visit: Operator) -> Response:
-    """With nothing selected, so that the corrections name the executions."""
-    return _Request(visit, Form({"action": "rerun"})).preview([])
+def preview_page(visit: Operator) -> Response:
+    """With nothing selected, the corrections name the executions."""
+    query = visit.request.query_params
+    form = Form({"action": "rerun"} | {name: query[name] for name in _IN_ADDRESS if name in query})
+    return _Request(visit, form, query.getlist("id")).preview()
 
 
 @router.post("/actions/preview")
 def preview_form_sent(visit: Operator) -> Response:
     form, ticked = Form.sent_by(visit), [str(id) for id in visit.form.getlist("id")]
     _take_upload(form, visit.form.get("file"))
-    request = _Request(visit, form)
-    if form.text("do") != "confirm" or form.errors:
-        return request.preview(ticked)
-    if form.text("previewed") != request.digest:
-        return request.preview(ticked, EDITED_SINCE_PREVIEW)
-    return request.confirm()
+    request = _Request(visit, form, ticked)
+    if request.address and visit.form.keys() <= {*_IN_ADDRESS, "id", FORM_FIELD}:
+        return see_other(request.address)  # So that Back finds the preview again.
+    return request.confirm() if form.text("do") == "confirm" and not form.errors else request.preview()
 
 
 def _take_upload(form: Form, upload: UploadFile | str | None) -> None:
@@ -64,8 +67,11 @@ def _take_upload(form: Form, upload: UploadFile | str | None) -> None:
 
 
 class _Request:
-    def __init__(self, visit: Visit, form: Form) -> None:
+    def __init__(self, visit: Visit, form: Form, ticked: list[str]) -> None:
         self._visit, self._form, self._action = visit, form, form.text("action")
+        self._ticked = [] if form.has("all") else ticked
+        address = visit.url("actions/preview", id=self._ticked, **{name: form.text(name) for name in _IN_ADDRESS})
+        self.address = address if len(address) <= _LONGEST_ADDRESS else None
         self._dry_run([])  # An unknown action is refused here.
         self._note, self._pace = form.note(), self._checked_pace()
         self._options: dict[str, Any] = {}
@@ -75,7 +81,10 @@ class _Request:
                 self._dry_run([], from_step=self._options["from_step"])
             with form.checking("corrections"):
                 self._options["corrections"] = self._checked_corrections()
-        self.digest = digest(self._action, self._options)
+
+    def _digest(self, ids: list[str], as_of: int | None) -> str:
+        """Of all that a preview shows, so that a confirmation does that or nothing."""
+        return digest(self._action, self._options, ids, as_of)
 
     def _checked_pace(self) -> float | None:
         if not self._form.has("per_second") or self._action not in _REPAIRS:
@@ -108,6 +117,12 @@ class _Request:
             as_of = None
         if as_of is None:
             raise HTTPException(422, "The list of executions is damaged. Select them again.")
+        if form.text("previewed") != self._digest(ids, as_of):
+            return self.preview(EDITED_SINCE_PREVIEW)
+        if self._action == "purge":
+            if form.text("count").strip() not in (str(len(ids)), f"{len(ids):,}"):
+                return self.preview("Nothing was erased. To confirm, type the number of executions.")
+            ids.reverse()  # Children go first, or their parent's purge would have changed them since the preview.
         options = self._options | {"note": self._note, "unchanged_since": as_of}
         command_id = BULK_COMMAND + digest(form.text("token")) if self._action in _REPAIRS else None
         if command_id:
@@ -117,23 +132,26 @@ class _Request:
             return see_other(visit.url_of("executions", ids[0]))
         return see_other(progress_url(visit, form, results, command_id))
 
-    def preview(self, ticked: list[str], conflict: str | None = None) -> Response:
-        visit, form, corrections = self._visit, self._form, self._options.get("corrections") or {}
-        filters = chosen_in(QueryParams(form.text("filters")))
-        ids, rest_after, since = ticked or list(corrections), None, form.previewed_at()
+    def preview(self, conflict: str | None = None) -> Response:
+        visit, form, ticked = self._visit, self._form, self._ticked
+        query, corrections = QueryParams(form.text("filters")), self._options.get("corrections") or {}
+        ids, rest_after, since, filters = ticked or list(corrections), None, form.previewed_at(), chosen_in(query)
         if form.has("all"):
-            filter = filter_of(filters, visit.zone)
-            ids, rest_after = visit.matching(
-                self._action, filter, visit.number("after"), visit.number("begun_by") or since
-            )
+            check_all_used(query)
+            filter, begun_by = filter_of(filters, visit), form.number("begun_by") or since
+            ids, rest_after = visit.matching(self._action, filter, form.number("after"), begun_by)
         options = self._options | {"per_second": self._pace, "unchanged_since": since}
+        if self._action == "purge":  # Without a note, it would also take those that have only that of their purge.
+            options["note"] = "any"
         results = [] if form.errors else self._dry_run(ids, **options)
         done, refused = [result for result in results if result.done], defaultdict[str, list[BulkResult]](list)
         for result in results:
             if not result.done:
                 refused[result.reason].append(result)
         listed = [each for group in (done, *refused.values()) for each in group[:_MOST_LISTED]]
-        as_of, is_alone = since or (results[0].as_of if results else ""), form.has("alone") and len(ticked) == 1
+        as_of, is_alone = since or (results[0].as_of if results else None), form.has("alone") and len(ticked) == 1
+        back = visit.url_of("executions", ticked[0]) if is_alone else visit.url("executions", **filters)
+        executions, accepted = self._executions(listed), [result.id for result in done]
         return render(
             visit,
             "action.html",
@@ -148,21 +166,30 @@ class _Request:
             done=done,
             refused=refused,
             most_listed=_MOST_LISTED,
-            executions=self._executions(listed),
+            executions=executions,
+            pauses=self._pauses(executions, is_all=len(listed) == len(results)),
             steps=_steps_in(results),
             undo=visit.ledger.plan(ids[0]) if self._action == "undo" and len(ids) == len(done) == 1 else None,
-            corrected=len(corrections.keys() & {result.id for result in done}),
+            corrected=len(corrections.keys() & accepted),
             unselected=sorted(corrections.keys() - set(ids)),
-            back=visit.url_of("executions", ticked[0]) if is_alone else visit.url("executions", **filters),
+            back=back,
+            address=self.address or back,
             confirmation={
-                "ids": _IDS.dump_json([result.id for result in done]).decode(),
-                "as_of": as_of,
-                "previewed": self.digest,
+                "ids": _IDS.dump_json(accepted).decode(),
+                "as_of": "" if as_of is None else as_of,
+                "previewed": self._digest(accepted, as_of),
                 "token": secrets.token_hex(16),
                 "rest_after": rest_after or "",
             },
             **_summed_up(done),
         )
+
+    def _pauses(self, listed: dict[str, Execution], is_all: bool) -> list[PauseInfo]:
+        """Those that would hold what the action makes due."""
+        if self._action not in (*_REPAIRS, "undo"):
+            return []
+        flows = {None, *(each.flow for each in listed.values())}
+        return [each for each in self._visit.ledger.pauses() if each.flow in flows or not is_all]
 
     def _executions(self, results: Sequence[BulkResult]) -> dict[str, Execution]:
         return {each.id: self._visit.ledger.get(each.id) for each in results if each.reason != UNKNOWN_EXECUTION}

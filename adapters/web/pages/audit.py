@@ -9,7 +9,7 @@ from ....domain.errors import InvalidArgument
 from ..exports import ExportName, export_response
 from ..visits import Auditor, Visit
 from .filters import chosen_in, filter_of
-from .rendering import page_router, render
+from .rendering import now_of, page_router, render
 
 router = page_router()
 
@@ -36,11 +36,10 @@ def verification_page(visit: Auditor) -> Response:
 def actions_page(visit: Auditor, by: str = "", since: str = "", until: str = "", after: int | None = None) -> Response:
     """Without a query it shows the last week, since a longer period reads more of the log."""
     if not visit.request.query_params:
-        since = f"{(visit.ledger.now() - timedelta(days=7)).astimezone(visit.zone):%Y-%m-%dT%H:%M}"
-    found = visit.ledger.actions(
-        by.strip() or None, *_period(visit, since, until), limit=ACTS_PER_PAGE + 1, after=after, zone=visit.zone
-    )
-    asked = {"by": by.strip(), "since": since, "until": until}
+        since = f"{(now_of(visit) - timedelta(days=7)).astimezone(visit.zone):%Y-%m-%dT%H:%M}"
+    period = _period(visit, since, until)
+    found = visit.ledger.actions(by.strip() or None, *period, limit=ACTS_PER_PAGE + 1, after=after, zone=visit.zone)
+    asked = {"by": by.strip(), "since": since, "until": until, "period": period}
     return render(visit, "acts.html", 200, acts=found[:ACTS_PER_PAGE], has_more=len(found) > ACTS_PER_PAGE, **asked)
 
 
@@ -50,5 +49,5 @@ def export_file(visit: Auditor, file: ExportName, since: str = "", until: str = 
 
 
 def _period(visit: Visit, since: str, until: str) -> tuple[datetime | None, datetime | None]:
-    filter = filter_of(chosen_in(QueryParams(since=since, until=until)), visit.zone)
+    filter = filter_of(chosen_in(QueryParams(since=since, until=until)), visit)
     return filter.get("since"), filter.get("until")

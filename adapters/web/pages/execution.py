@@ -17,7 +17,7 @@ from ..visits import Auditor, Named, Visit
 from .groups import group_of
 from .pictures import time_axis
 from .progress import BULK_COMMAND
-from .rendering import page_router, render
+from .rendering import now_of, page_router, render
 from .signals import signal_form
 from .steps import step_rows
 
@@ -50,7 +50,7 @@ def execution_page(
     seen = timeline if at is None else ledger.timeline(id, at, zone=zone)
     position = seen[-1].position
     execution = ledger.get(id, position, zone=zone)
-    outlook, now = ledger.outlook(id, at, zone=zone), ledger.now() if at is None else seen[-1].at
+    outlook, now = ledger.outlook(id, at, zone=zone), now_of(visit) if at is None else seen[-1].at
     began = next((each.position for each in reversed(seen) if each.event == "AttemptStarted"), position)
     flow = ledger.flow(execution.flow, began)
     # A plan and the children's statuses can be had only for the present.
@@ -67,6 +67,7 @@ def execution_page(
         visit,
         "execution.html",
         now=now,
+        pauses=ledger.pauses(execution.flow) if at is None else [],
         at=at,
         position=position,
         execution=execution,
@@ -74,7 +75,7 @@ def execution_page(
         outlook=outlook,
         flow=flow,
         axis=time_axis(execution, outlook, now),
-        steps=step_rows(execution, flow, seen, standing),
+        steps=step_rows(execution, flow, seen, standing, outlook),
         has_undo=has_undo,
         ways_round=_ways_round(visit, execution, outlook) if at is None else {},
         standing=standing,

@@ -8,10 +8,10 @@ from starlette.responses import Response
 from ....domain.enums import ErrorKind, Reason, Status
 from ....domain.errors import InvalidArgument, UnknownExecution
 from ....projections.views.records import Summary
-from ...sql.queries.list_queries import Count
+from ...sql.queries.list_queries import Count, Filter, has_cause
 from ..visits import Auditor, Visit, see_other
-from .filters import TAGS, Chosen, chosen_in, filter_of
-from .rendering import page_router, render
+from .filters import TAGS, Chosen, check_all_used, chosen_in, filter_of
+from .rendering import now_of, page_router, render
 
 router = page_router()
 
@@ -24,30 +24,32 @@ def executions_page(visit: Auditor, q: str = "", older: int | None = None, newer
     ledger, chosen = visit.ledger, chosen_in(visit.request.query_params)
     if found := _search(visit, q, chosen):
         return found
+    filter = Filter()
     rows: list[Summary] = []
     counts: list[Count] = []
-    has_more, complaint = False, None
+    has_more, complaint, totals = False, None, Counter[Status]()
     if q.strip():
         complaint = f"No execution has “{q}” as its id, lookup value or error type. For a label, type name=value."
     try:
-        filter = filter_of(chosen, visit.zone)
+        check_all_used(visit.request.query_params, "q")
+        filter = filter_of(chosen, visit)
         if not complaint:
             rows, has_more = visit.page(filter, PAGE, newer or older, oldest_first=bool(newer))
         counts = ledger.counts(filter["flow"])
+        for count in counts:
+            totals[count.status] += count.executions * has_cause(filter, count.step, count.error, count.error_status)
     except InvalidArgument as error:
         complaint = str(error)
-    totals = Counter[Status]()
-    for count in counts:
-        if set(chosen["step"]) <= {count.step} and set(chosen["error"]) <= {count.error, str(count.error_status)}:
-            totals[count.status] += count.executions
     # Counts are kept by flow, status and cause. Counting by anything else would grow with the ledger.
     countable = not (complaint or any(chosen[name] for name in (*TAGS, "since", "until")))
     return render(
         visit,
         "executions.html",
-        now=ledger.now(),
+        now=now_of(visit),
+        pauses=ledger.pauses(chosen["flow"][-1] if chosen["flow"] else None),
         rows=rows[::-1] if newer else rows,
         chosen=chosen,
+        filter=filter,
         q=q,
         complaint=complaint,
         statuses=[status for status in Status if totals[status] or status in chosen["status"]],
@@ -75,7 +77,7 @@ def _search(visit: Visit, words: str, chosen: Chosen) -> Response | None:
     values = [("lookup", f"{field}={words}") for field in fields]
     for kind, value in (*pairs, *values, ("reason", words), ("error_type", words)):
         with suppress(InvalidArgument):
-            if visit.ledger.list(limit=1, **filter_of({name: [] for name in chosen} | {kind: [value]}, visit.zone)):
+            if visit.ledger.list(limit=1, **filter_of({name: [] for name in chosen} | {kind: [value]}, visit)):
                 return _filtered_by(visit, chosen, kind, value)
     return _filtered_by(visit, chosen, *pairs[0]) if pairs else None
 

@@ -1,12 +1,13 @@
 """A list's filters, which live in its address."""
 
-from datetime import datetime, tzinfo
-
 from starlette.datastructures import QueryParams
 
-from ....domain.errors import InvalidArgument
+from ....domain.errors import InvalidArgument, nearest
+from ....domain.moments import parse_moment
 from ....domain.names import parse_labels, parse_lookup
 from ...sql.queries.list_queries import Filter
+from ..visits import Visit
+from .rendering import now_of
 
 Chosen = dict[str, list[str]]
 
@@ -19,8 +20,18 @@ def chosen_in(query: QueryParams) -> Chosen:
     return {name: [value for value in query.getlist(name) if value] for name in _NAMES}
 
 
-def filter_of(chosen: Chosen, zone: tzinfo) -> Filter:
+def check_all_used(query: QueryParams, *others: str) -> None:
+    """A condition that was passed over would leave more executions to act on than were asked for."""
+    for name, value in query.multi_items():
+        if value.strip() and name not in (*_NAMES, "older", "newer", *others):
+            raise InvalidArgument(f"The list has no filter {name[:80]!r}.{nearest(name, _NAMES)}")
+
+
+def filter_of(chosen: Chosen, visit: Visit) -> Filter:
     one = {name: values[-1] for name, values in chosen.items() if values}
+    since, until = (
+        parse_moment(one[name], now_of(visit), visit.zone) if name in one else None for name in ("since", "until")
+    )
     return Filter(
         flow=one.get("flow"),
         status=chosen["status"],
@@ -33,16 +44,6 @@ def filter_of(chosen: Chosen, zone: tzinfo) -> Filter:
         preserved=True if "preserved" in one else None,
         lookup=parse_lookup(chosen["lookup"]),
         labels=parse_labels(chosen["label"]),
-        since=_moment(one.get("since"), zone),
-        until=_moment(one.get("until"), zone),
+        since=since,
+        until=until,
     )
-
-
-def _moment(text: str | None, zone: tzinfo) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InvalidArgument(f"Expected a time such as 2027-01-04T13:00, got {text[:80]!r}.") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=zone)

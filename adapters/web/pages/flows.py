@@ -1,4 +1,4 @@
-"""Flows: their switch, their versions and their retention; and the pause for the whole ledger."""
+"""Flows: their switch, their pause, their versions and their retention; and the pause for the whole ledger."""
 
 from collections import Counter, defaultdict
 
@@ -7,7 +7,7 @@ from starlette.responses import Response
 from ....domain.enums import Status
 from ..visits import Admin, Auditor, Named, see_other
 from .policies import in_words
-from .rendering import page_router, render
+from .rendering import now_of, page_router, render
 
 router = page_router()
 
@@ -32,7 +32,7 @@ def flows_page(visit: Auditor, q: str = "", after: str = "") -> Response:
         totals=totals,
         q=q,
         after=after,
-        paused=ledger.is_paused(),
+        pauses=ledger.pauses(),
     )
 
 
@@ -48,9 +48,29 @@ def switch_form(visit: Admin, name: Named) -> Response:
     return see_other(visit.url_of("flows", name))
 
 
+@router.post("/flows/{name}/pause")
+def pause_flow_form(visit: Admin, name: Named) -> Response:
+    act = visit.ledger.pause_flow if visit.field("paused") == "yes" else visit.ledger.resume_flow
+    act(name, visit.by, visit.note)
+    return see_other(visit.url_of("flows", name))
+
+
 @router.post("/flows/{name}/confirm-retention")
 def confirm_retention_form(visit: Admin, name: Named) -> Response:
     visit.ledger.confirm_retention(name, visit.number("executions") or 0, visit.by, visit.note)
+    return see_other(visit.url_of("flows", name))
+
+
+@router.get("/pause")
+def back_to_flows(visit: Auditor) -> Response:
+    """A refused form leaves its address in the browser's history."""
+    return see_other(visit.url("flows"))
+
+
+@router.get("/flows/{name}/switch")
+@router.get("/flows/{name}/pause")
+@router.get("/flows/{name}/confirm-retention")
+def back_to_flow(visit: Auditor, name: Named) -> Response:
     return see_other(visit.url_of("flows", name))
 
 
@@ -64,7 +84,7 @@ def flow_page(visit: Auditor, name: Named, older: int | None = None) -> Response
     return render(
         visit,
         "flow.html",
-        now=ledger.now(),
+        now=now_of(visit),
         flow=flow,
         totals=totals,
         history=history[::-1][:_MOST_HISTORY],

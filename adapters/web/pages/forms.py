@@ -34,10 +34,13 @@ class Form:
     def has(self, name: str) -> bool:
         return bool(self.text(name).strip())
 
+    def number(self, name: str) -> int | None:
+        text = self.text(name).strip()
+        return int(text) if text.isdecimal() and len(text) < 19 else None
+
     def previewed_at(self) -> int | None:
         """Where the log stood at the last preview that was asked for. Those that follow the typing keep it."""
-        as_of = self.text("as_of")
-        return int(as_of) if self.text("do") != "preview" and as_of.isdecimal() and len(as_of) < 19 else None
+        return None if self.text("do") == "preview" else self.number("as_of")
 
     @contextmanager
     def checking(self, name: str) -> Iterator[None]:

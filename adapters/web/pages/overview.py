@@ -9,7 +9,7 @@ from starlette.responses import Response
 from ....domain.enums import Status
 from ..visits import Auditor
 from .pictures import activity_chart
-from .rendering import page_router, render
+from .rendering import now_of, page_router, render
 
 router = page_router()
 
@@ -29,7 +29,7 @@ def overview_page(visit: Auditor, period: Literal["24h", "7d", "30d"] = "24h") -
     return render(
         visit,
         "overview.html",
-        now=ledger.now(),
+        now=now_of(visit),
         totals=totals,
         needs_a_person=NEEDS_A_PERSON,
         causes=nlargest(_ROWS, causes, key=lambda count: count.executions),
@@ -40,5 +40,5 @@ def overview_page(visit: Auditor, period: Literal["24h", "7d", "30d"] = "24h") -
         periods=list(_PERIODS),
         workers=workers,
         unattended_since=None if workers else ledger.work_due_since(),
-        paused=ledger.is_paused(),
+        pauses=ledger.pauses(),
     )

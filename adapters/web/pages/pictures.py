@@ -61,6 +61,8 @@ def time_axis(execution: Execution, outlook: Outlook, now: datetime) -> list[Mar
     """Waits run from seconds to days, so widths grow with their logarithm."""
     ahead = list(_marks_ahead(execution, outlook, max(_MOST_MARKS - len(execution.attempts), 4)))
     past = list(_attempt_marks(execution.attempts))
+    if past and outlook.attempt == "lost":
+        past[-1].state = "stopped"
     if (hidden := len(past) + len(ahead) - _MOST_MARKS) > 1:
         past[1 : hidden + 1] = [Mark(f"{hidden:,} more", "more")]
     marks = past + ahead

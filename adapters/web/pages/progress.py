@@ -21,7 +21,7 @@ from ..visits import Auditor, Visit
 from .filters import chosen_in
 from .forms import Form
 from .groups import group_of
-from .rendering import page_router, render
+from .rendering import now_of, page_router, render
 
 router = page_router()
 
@@ -30,7 +30,7 @@ BULK_COMMAND = "console-bulk-"
 
 _MOST_NAMED = 100
 _ROOM_FOR_IDS = 2500  # Characters. Proxies commonly refuse a response whose headers pass 4 KiB.
-_FOR_THE_REST = ("from_step", "new_keys", "per_second")
+FOR_THE_REST = ("from_step", "new_keys", "per_second")
 
 
 def progress_url(visit: Visit, form: Form, results: Sequence[BulkResult], command_id: str | None) -> str:
@@ -38,7 +38,7 @@ def progress_url(visit: Visit, form: Form, results: Sequence[BulkResult], comman
     lengths = accumulate(len(quote_plus(each.id)) + len("&changed=") for each in left[:_MOST_NAMED])
     named = left[: sum(length <= _ROOM_FOR_IDS for length in lengths)]
     last_due_at = max((each.due_at for each in results if each.due_at), default=None)
-    rest = {name: form.text(name) for name in _FOR_THE_REST}
+    rest = {name: form.text(name) for name in FOR_THE_REST}
     rest |= {"after": form.text("rest_after"), "begun_by": form.text("begun_by") or form.text("as_of")}
     return visit.url(
         "actions/progress",
@@ -57,7 +57,7 @@ def progress_url(visit: Visit, form: Form, results: Sequence[BulkResult], comman
 @router.get("/actions/progress")
 def progress_page(
     visit: Auditor,
-    action: Literal["rerun", "replay", "cancel", "resolve", "undo", "preserve", "release"] = "rerun",
+    action: Literal["rerun", "replay", "cancel", "resolve", "undo", "preserve", "release", "purge"] = "rerun",
     command: str | None = None,
     done: Annotated[int, Query(ge=0)] = 0,
     left: Annotated[int, Query(ge=0)] = 0,
@@ -71,18 +71,22 @@ def progress_page(
     for cause, id in given[:_MOST_NAMED]:
         with suppress(UnknownExecution):
             named.append((ledger.get(id), cause))
-    rest = {name: query.get(name, "") for name in (*_FOR_THE_REST, "action", "filters", "after", "begun_by")}
+    rest = {name: query.get(name, "") for name in (*FOR_THE_REST, "action", "filters", "after", "begun_by")}
     return render(
         visit,
         "progress.html",
-        now=ledger.now(),
+        now=now_of(visit),
         action=action,
         group=group,
         done=group.total if group else done,
         left=left,
         named=named,
         until=until,
-        paused=ledger.is_paused(),
+        pauses=[
+            each
+            for each in (ledger.pauses() if group and group.live else ())
+            if each.flow is None or ledger.list(granted_by=command, flow=each.flow, limit=1)
+        ],
         has_worker=bool(ledger.workers()),
         rest=None if after is None else rest,
         back=visit.url("executions", **chosen_in(QueryParams(filters))),

@@ -38,7 +38,9 @@ def hold_confirmed(visit: Admin, id: Named) -> Response:
 
 
 def _purge_page(visit: Visit, id: str, form: Form) -> Response:
-    refusal = visit.ledger.outlook(id).refusals.get("purge")
+    refusal = visit.ledger.outlook(id, zone=visit.zone).refusals.get("purge")
+    [result] = visit.act_on_many("purge", [id], dry_run=True)  # It also knows of a hold on a child.
+    refusal = refusal or (None if result.done else result.text)
     return render(visit, "purge.html", 422 if form.errors else 200, id=id, refusal=refusal, form=form)
 
 

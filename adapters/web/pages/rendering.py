@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, Response
 
 from ....domain.times import plural, short_duration, spoken_duration
 from ....projections.views.next_action import status_words
-from ....projections.views.records import traceback_in
+from ....projections.views.records import FlowInfo, traceback_in
 from ....projections.views.timeline import Entry
 from ..access import Role
 from ..guards import FORM_COOKIE, FORM_FIELD, PageRoute
@@ -40,6 +40,9 @@ def render(visit: Visit, template: str, status_code: int = 200, **context: Any) 
     known = visit.request.cookies.get(FORM_COOKIE)
     token = known or secrets.token_urlsafe(24)
     context |= {"visit": visit, "form_field": FORM_FIELD, "form_token": token}
+    context["exported_at"] = visit.ledger.exported_at() if visit.user else None
+    if "pauses" not in context and isinstance(flow := context.get("flow"), FlowInfo):
+        context["pauses"] = visit.ledger.pauses(flow.name)  # They bear on every page about one flow.
     page = _templates().get_template(template).render(context)
     response = HTMLResponse(page.encode(errors="backslashreplace"), status_code)
     if not known:
@@ -47,9 +50,16 @@ def render(visit: Visit, template: str, status_code: int = 200, **context: Any) 
     return response
 
 
-def set_cookie(visit: Visit, response: Response, name: str, value: str) -> None:
+def now_of(visit: Visit) -> datetime:
+    """An export's present is where its log ends."""
+    return visit.ledger.exported_at() or visit.ledger.now()
+
+
+def set_cookie(visit: Visit, response: Response, name: str, value: str, seconds: int | None = None) -> None:
     """Lax, so that a link to an execution in a chat or an alert opens signed in."""
-    response.set_cookie(name, value, path=visit.root or "/", secure=visit.is_https, httponly=True, samesite="lax")
+    response.set_cookie(
+        name, value, seconds, path=visit.root or "/", secure=visit.is_https, httponly=True, samesite="lax"
+    )
 
 
 def brief(seconds: float) -> str:
@@ -72,6 +82,8 @@ def excerpt(value: Any) -> Excerpt:
 
 @jinja2.pass_context
 def _relative(context: Context, moment: datetime) -> str:
+    if context["exported_at"]:  # "Ago" would be read as counted from today.
+        return _local(context, moment, "at %Y-%m-%d %H:%M %Z")
     seconds = (moment - context["now"]).total_seconds()
     if abs(seconds) < 1:
         return "just now"
@@ -81,6 +93,15 @@ def _relative(context: Context, moment: datetime) -> str:
 @jinja2.pass_context
 def _local(context: Context, moment: datetime, format: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
     return moment.astimezone(context["visit"].zone).strftime(format)
+
+
+@jinja2.pass_context
+def _for_time_field(context: Context, moment: datetime) -> str:
+    """An address may have "yesterday", which such a field would drop."""
+    try:
+        return moment.astimezone(context["visit"].zone).replace(tzinfo=None).isoformat(timespec="minutes")
+    except OverflowError:
+        return ""
 
 
 def _without_changes(entry: Entry) -> str:
@@ -105,6 +126,7 @@ def _templates() -> jinja2.Environment:
     templates.filters.update(
         brief=brief,
         excerpt=excerpt,
+        for_time_field=_for_time_field,
         local=_local,
         number="{:,}".format,
         plural=plural,

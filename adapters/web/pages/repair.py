@@ -85,6 +85,7 @@ class _Repair:
             "repair.html",
             422 if form.errors else 409 if conflict else 200,
             execution=execution,
+            pauses=visit.ledger.pauses(execution.flow),
             action=self._action,
             form=form,
             steps=list(definition.places),

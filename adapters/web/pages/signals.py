@@ -7,7 +7,7 @@ from starlette.responses import Response
 from ....domain.errors import NotAllowed
 from ....projections.views.records import Execution
 from ....projections.views.timeline import Entry
-from ..visits import Named, Operator, see_other
+from ..visits import Auditor, Named, Operator, see_other
 from .forms import Form, digest
 from .rendering import page_router, render
 
@@ -21,6 +21,12 @@ def signal_form(execution: Execution, entries: Sequence[Entry]) -> Form | None:
         return None
     key = f"console-{digest(wait['step'], wait['attempt'], wait['visit'])}"
     return Form({"signal": execution.waiting_for, "key": key})
+
+
+@router.get("/executions/{name}/signal")
+def back_to_execution(visit: Auditor, id: Named) -> Response:
+    """A refused form leaves its address in the browser's history."""
+    return see_other(visit.url_of("executions", id))
 
 
 @router.post("/executions/{name}/signal")

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 from ....domain.enums import Status
 from ....domain.flow.steps import UNDO, StepSpec
+from ....projections.views.outlook import Outlook
 from ....projections.views.records import Execution, FlowInfo
 from ....projections.views.timeline import Entry
 
@@ -24,6 +26,8 @@ _STATES = {
     "WaitTimedOut": "timed_out",
     "LoopStarted": "begun",
     "ChildrenStarted": "begun",
+    "AttemptLost": "lost",
+    "AttemptHandedBack": "handed_back",
 }
 
 
@@ -33,6 +37,7 @@ class StepRow:
     spec: StepSpec | None  # None once an edit has removed it.
     params: Any = None
     state: str = "not_reached"
+    since: datetime | None = None  # While a worker has it.
     last: Entry | None = None
     error: Entry | None = None  # Of its last failure.
     failures: int = 0
@@ -64,11 +69,15 @@ class StepRow:
                 self.state = "begun"  # The loop goes on.
 
 
-def step_rows(execution: Execution, flow: FlowInfo, entries: Sequence[Entry], standing: Sequence[str]) -> list[StepRow]:
+def step_rows(
+    execution: Execution, flow: FlowInfo, entries: Sequence[Entry], standing: Sequence[str], outlook: Outlook
+) -> list[StepRow]:
     """Undo steps come last, in the order in which they would run. `standing` are steps that are not all undone."""
     specs = (*flow.definition.steps, *reversed(flow.definition.undo_steps.values()))
     rows = {spec.name: StepRow(spec.name, spec, flow.params.get(spec.name)) for spec in specs}
     for entry in entries:
+        for name in rows.keys() & entry.facts.get("under_way", ()):
+            rows[name].state = "interrupted"
         if entry.event in _STATES:
             name = UNDO * (entry.event == "StepUndone") + entry.facts["step"]
             (rows.get(name) or rows.setdefault(name, StepRow(name, None))).note(entry)
@@ -84,6 +93,9 @@ def step_rows(execution: Execution, flow: FlowInfo, entries: Sequence[Entry], st
     for row in rows.values():
         if (undo := rows.get(UNDO + row.name)) and undo.state == "succeeded":
             row.state = "undone"
+    for step in outlook.running:
+        if outlook.attempt and step.name in rows:
+            rows[step.name].state, rows[step.name].since = outlook.attempt, step.since
     return sorted(rows.values(), key=lambda row: row.is_undo)
 
 

@@ -7,7 +7,82 @@ const one = (selector) => document.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const idOf = (node) => node.getAttribute("id"); // A form's `id` property is its fields of that name.
 const parsed = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
-const showTrouble = (trouble) => Object.assign(one("#stale"), { textContent: trouble, hidden: !trouble });
+
+// The session. A form is sent only while there is one, and the page says so when it falls behind.
+
+let trouble = "";
+let sending = false; // Meanwhile nothing on the page is replaced, so what is sent is what was seen.
+let cleared = null; // The form that may go.
+
+function showTrouble(cause) {
+  trouble = cause;
+  document.body.classList.toggle("behind", Boolean(cause));
+  for (const notice of all("#trouble > *")) notice.hidden = notice.dataset.about !== cause;
+}
+
+// Resolves to the trouble, if there is any. A host answers a stranger with a redirect to its own sign-in.
+async function checkSession() {
+  try {
+    const response = await fetch(document.body.dataset.session, { redirect: "manual" });
+    if (response.type === "opaqueredirect" || [401, 403].includes(response.status)) return "signed-out";
+    if (!response.ok) return "unreachable";
+    const page = await parsed(response);
+    const token = page.querySelector("main input[type=hidden]");
+    if (!token) return "signed-out";
+    // A new session may be another user's, and have another token.
+    for (const field of all(`input[name=${token.name}]`)) field.value = token.value;
+    one(".user").replaceWith(page.querySelector(".user"));
+    return "";
+  } catch {
+    return "unreachable";
+  }
+}
+
+// Resolves to null, having said why, unless the answer is a page with an element of that id.
+async function fetchPage(address, id, options) {
+  const page = await fetch(address, { redirect: "manual", ...options }).then(parsed).catch(() => null);
+  const isGood = Boolean(page?.getElementById(id));
+  showTrouble(isGood ? "" : (await checkSession()) || "stale");
+  return isGood ? page : null;
+}
+
+function showBusy(button) {
+  if (!button?.dataset.busy) return;
+  const label = button.textContent;
+  Object.assign(button, { disabled: true, textContent: button.dataset.busy });
+  addEventListener("pageshow", () => Object.assign(button, { disabled: false, textContent: label }), { once: true });
+}
+
+async function sendIfSignedIn(form, submitter) {
+  sending = true;
+  showTrouble(await checkSession());
+  if (!trouble) {
+    cleared = form;
+    form.requestSubmit(submitter);
+    cleared = null;
+    showBusy(submitter);
+  }
+  sending = false;
+}
+
+function holdBack(event) {
+  const { target: form, submitter } = event;
+  if (form.method !== "post" || !form.closest("main") || form === cleared) return;
+  event.preventDefault();
+  if (!sending) sendIfSignedIn(form, submitter);
+}
+
+async function catchUp() {
+  if (!["signed-out", "unreachable"].includes(trouble)) return;
+  showTrouble(await checkSession());
+  if (!trouble && one("[data-previews]")) previewSoon(one("[data-previews]"));
+}
+
+if (document.body.dataset.session) document.addEventListener("submit", holdBack);
+addEventListener("focus", catchUp);
+
+// Back and Reload then fetch the page, where they would have offered to send its form again.
+if ("address" in document.body.dataset) history.replaceState(null, "", document.body.dataset.address || location.href);
 
 // Ticks
 
@@ -35,10 +110,12 @@ document.addEventListener("change", ({ target }) => {
   showLive();
 });
 
-// Regions marked data-live refresh themselves. Nothing moves while it is ticked, typed in or its text is selected.
+// Regions marked data-live refresh themselves, and with them those marked data-refreshed.
+// Nothing moves while it is ticked, typed in or its text is selected.
 
 let paused = false;
-const served = new Map(all("[data-live]").map((region) => [idOf(region), region.outerHTML]));
+const regions = () => all("[data-live], [data-refreshed]");
+const served = new Map(regions().map((region) => [idOf(region), region.outerHTML]));
 
 function showLive() {
   const button = one("#live");
@@ -67,24 +144,16 @@ function replace(region, fresh) {
 }
 
 async function refresh() {
-  if (!one("[data-live]")) return;
-  let trouble = "";
-  if (!paused && !document.hidden && !isSelecting()) {
-    try {
-      const response = await fetch(location.href);
-      const page = await parsed(response);
-      if (!response.ok) trouble = response.status === 401 ? "Signed out" : "Not up to date";
-      for (const region of trouble || isSelecting() ? [] : all("[data-live]")) {
-        const fresh = page.getElementById(idOf(region));
-        if (fresh) replace(region, fresh);
-      }
-      showTicks();
-      showLive();
-    } catch {
-      trouble = "Connection lost";
+  const live = one("[data-live]");
+  if (live && !paused && !document.hidden && !isSelecting()) {
+    const page = await fetchPage(location.href, idOf(live));
+    for (const region of page && !sending && !isSelecting() ? regions() : []) {
+      const fresh = page.getElementById(idOf(region));
+      if (fresh) replace(region, fresh);
     }
-    showTrouble(trouble);
-  }
+    showTicks();
+    showLive();
+  } else await catchUp();
   setTimeout(refresh, REFRESH_MS);
 }
 
@@ -103,32 +172,28 @@ function showSections() {
 }
 
 async function preview(form, isLatest) {
-  let trouble = "";
-  try {
-    const fields = new FormData(form);
-    const body = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
-    const response = await fetch(form.getAttribute("action"), { method: "POST", body });
-    const page = await parsed(response);
-    if (!isLatest()) return;
-    if (!page.getElementById("preview")) trouble = response.status === 401 ? "Signed out" : "Not up to date";
-    for (const region of all("[data-previewed]", form)) region.replaceWith(page.getElementById(idOf(region)) ?? region);
-    for (const field of all(".field > [name]", form)) field.ariaInvalid = field.nextElementSibling.textContent ? "true" : null;
-    for (const file of trouble ? [] : all("[data-fills]", form).filter((each) => each.value)) {
-      document.getElementById(file.dataset.fills).value = page.getElementById(file.dataset.fills).value;
-      if (!file.ariaInvalid) file.value = "";
-    }
-  } catch {
-    trouble = "Connection lost";
+  const fields = new FormData(form);
+  const body = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
+  const page = await fetchPage(form.getAttribute("action"), "preview", { method: "POST", body });
+  if (!page || !isLatest() || sending) return;
+  for (const region of all("[data-previewed]", form)) region.replaceWith(page.getElementById(idOf(region)) ?? region);
+  for (const field of all(".field > [name]", form)) field.ariaInvalid = field.nextElementSibling.textContent ? "true" : null;
+  for (const file of all("[data-fills]", form).filter((each) => each.value)) {
+    document.getElementById(file.dataset.fills).value = page.getElementById(file.dataset.fills).value;
+    if (!file.ariaInvalid) file.value = "";
   }
-  showTrouble(trouble);
 }
 
 let previewTimer;
+function previewSoon(form) {
+  clearTimeout(previewTimer);
+  const mine = (previewTimer = setTimeout(() => preview(form, () => mine === previewTimer), PREVIEW_AFTER_MS));
+}
+
 one("[data-previews]")?.addEventListener("input", ({ currentTarget: form, target }) => {
   if (target.name === "note" && !target.ariaInvalid) return;
   showSections();
-  clearTimeout(previewTimer);
-  const mine = (previewTimer = setTimeout(() => preview(form, () => mine === previewTimer), PREVIEW_AFTER_MS));
+  previewSoon(form);
 });
 
 // Keys: / searches, j and k move through a list, x ticks.
@@ -150,13 +215,6 @@ document.addEventListener("keydown", (event) => {
 });
 
 // Small things
-
-document.addEventListener("submit", ({ submitter }) => {
-  if (!submitter?.dataset.busy) return;
-  const label = submitter.textContent;
-  setTimeout(() => Object.assign(submitter, { disabled: true, textContent: submitter.dataset.busy }));
-  addEventListener("pageshow", () => Object.assign(submitter, { disabled: false, textContent: label }), { once: true });
-});
 
 for (const form of all("form[role=search]"))
   form.addEventListener("formdata", ({ formData }) => {
@@ -184,4 +242,4 @@ addEventListener("pageshow", () => {
   showLive();
   showSections();
 });
-setTimeout(refresh, REFRESH_MS);
+if (!("export" in document.body.dataset)) setTimeout(refresh, REFRESH_MS);
