@@ -19,7 +19,7 @@ from .visibility import HIDDEN
 
 _OF_EXECUTIONS = frozenset(
     {
-        *("now", "read_only", "max_batch_bytes", "is_paused"),
+        *("now", "read_only", "max_batch_bytes", "exported_at", "is_paused", "pauses"),
         *("get", "why", "timeline", "outlook", "plan", "list", "counts", "count_by_status", "due"),
         *("flow", "flows", "flow_names", "flow_history", "what_if", "actions", "export_csv_lines"),
         *("start", "start_many", "signal", "set_label", "rerun", "replay", "undo", "cancel", "resolve"),
@@ -76,11 +76,19 @@ class ScopedLedger:
         return self._ledger.set_label(id, name, value, *arguments, **options)
 
     def set_policy(self, flow: str, policy: Policy, *arguments: Any, **options: Any) -> None:
+        """It may keep the error handler and the concurrency group that it has."""
         self._require("set_policy")
-        self._ledger.set_policy(flow, self._checked_policy(flow, policy), *arguments, **options)
+        present = self._ledger.flow(flow).policy
+        if problem := self._handler_problem(policy, present):
+            raise InvalidArgument(f"The policy was not set: {problem}")
+        if policy.concurrency.group not in (None, present.concurrency.group):
+            raise OutsideScope("concurrency.group is shared across the whole ledger, so you cannot join one.")
+        self._ledger.set_policy(flow, policy, *arguments, **options)
 
     def what_if(self, flow: str, policy: Policy, *arguments: Any, **options: Any) -> WhatIf:
-        found = self._ledger.what_if(flow, self._checked_policy(flow, policy), *arguments, **options)
+        if self._handler_problem(policy, self._ledger.flow(flow).policy):
+            policy = policy.model_copy(update={"on_error_flow": HIDDEN})  # As one that does not exist.
+        found = self._ledger.what_if(flow, policy, *arguments, **options)
         return found if self._scope.owns_flow(flow) else replace(found, erased_at_once=0)
 
     def _require(self, method: str) -> None:
@@ -105,12 +113,7 @@ class ScopedLedger:
         if (own := (self._scope.labels or {}).get(name)) not in (None, value):
             raise OutsideScope(f"Your access is to executions with {name}={own}, so that label cannot differ.")
 
-    def _checked_policy(self, flow: str, policy: Policy) -> Policy:
-        """It may keep the handler and the group that it has. A new handler must be in the scope."""
-        present, handler, group = self._ledger.flow(flow).policy, policy.on_error_flow, policy.concurrency.group
+    def _handler_problem(self, policy: Policy, present: Policy) -> str | None:
+        handler = policy.on_error_flow
         is_kept = handler is None or (handler == present.on_error_flow and self._exists(handler))
-        if not is_kept and (problem := handler_problem(policy, None, self._ledger.flow_names())):
-            raise InvalidArgument(problem)
-        if group not in (None, present.concurrency.group):
-            raise OutsideScope("A concurrency group is shared across the whole ledger, so you cannot join one.")
-        return policy
+        return None if is_kept else handler_problem(policy, None, self._ledger.flow_names())

@@ -10,7 +10,9 @@ from ...domain.flow.state import FlowState
 from ...domain.scope import Scope
 
 HIDDEN = "(outside your scope)"
-"""In place of an id or a person's name."""
+"""In place of an execution's id, or a flow's name."""
+
+_SOMEONE = "someone else"
 
 ID_FIELDS = frozenset(
     {"along_with", "behind", "execution", "handler_execution", "handles", "parent", "replaced_by", "replay", "replays"}
@@ -49,7 +51,7 @@ class Visibility:
     def shared(self, history: list[e.Recorded]) -> list[e.Recorded]:
         """Without actors, notes and config, any of which may be another tenant's."""
         return [
-            self._redacted(each)._replace(by=HIDDEN, payload=b"{}" if isinstance(each.event, e.FlowDefined) else None)
+            self._redacted(each)._replace(by=_SOMEONE, payload=b"{}" if isinstance(each.event, e.FlowDefined) else None)
             for each in history
             if isinstance(each.event, SHARED_EVENTS)
         ]

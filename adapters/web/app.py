@@ -64,7 +64,7 @@ def is_for_programs(request: Request) -> bool:
 
 def tell_problem(request: Request, error: Exception) -> Response:
     visit = Visit(request)
-    status, problem = problem_of(error, is_scoped=bool(visit.user and visit.user.scope))
+    status, problem = problem_of(error, visit.is_scoped)
     if is_for_programs(request):
         response = reply(problem, status)
     else:

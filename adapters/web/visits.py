@@ -80,6 +80,10 @@ class Visit:
         return self.user.name
 
     @property
+    def is_scoped(self) -> bool:
+        return isinstance(self.ledger, ScopedLedger)
+
+    @property
     def is_https(self) -> bool:
         """Anyone's header is believed, since a false one only keeps cookies from its own sender."""
         forwarded = self.request.headers.get("x-forwarded-proto", "").partition(",")[0]

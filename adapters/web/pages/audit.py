@@ -18,7 +18,8 @@ ACTS_PER_PAGE = 100
 
 @router.get("/audit")
 def audit_page(visit: Auditor) -> Response:
-    return render(visit, "audit.html", head=visit.ledger.head(), anchor="", report=None, complaint=None)
+    head = visit.ledger.head() if visit.offers("head") else None
+    return render(visit, "audit.html", head=head, anchor="", report=None, complaint=None)
 
 
 @router.post("/audit")

@@ -21,7 +21,7 @@ _PERIODS = {"24h": (24, 1), "7d": (7 * 24, 6), "30d": (30 * 24, 24)}  # Hours in
 @router.get("/")
 def overview_page(visit: Auditor, period: Literal["24h", "7d", "30d"] = "24h") -> Response:
     ledger, totals = visit.ledger, Counter[Status]()
-    counts, workers = ledger.counts(), ledger.workers()
+    counts, workers = ledger.counts(), ledger.workers() if visit.offers("workers") else None
     for count in counts:
         totals[count.status] += count.executions
     causes = [count for count in counts if count.status in NEEDS_A_PERSON]
@@ -35,10 +35,10 @@ def overview_page(visit: Auditor, period: Literal["24h", "7d", "30d"] = "24h") -
         causes=nlargest(_ROWS, causes, key=lambda count: count.executions),
         more_causes=max(len(causes) - _ROWS, 0),
         due=ledger.due(limit=_ROWS),
-        chart=activity_chart(ledger.activity(hours), hours_per_bar),
+        chart=activity_chart(ledger.activity(hours), hours_per_bar) if visit.offers("activity") else None,
         period=period,
         periods=list(_PERIODS),
         workers=workers,
-        unattended_since=None if workers else ledger.work_due_since(),
+        unattended_since=ledger.work_due_since() if workers == [] else None,
         pauses=ledger.pauses(),
     )

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ....domain.errors import Conflict, InvalidArgument
+from ....domain.errors import Conflict, InvalidArgument, OutsideScope
 from ....domain.policy.contradictions import examine, handler_problem
 from ....domain.policy.model import Policy
 from ....domain.wording.policies import describe_policy, slots
@@ -77,7 +77,7 @@ class _Editor:
         except Conflict:
             assert self._flow is not None
             return _Editor(visit, self._flow.name).go_on()  # It was edited since this request read it.
-        except InvalidArgument as error:
+        except (InvalidArgument, OutsideScope) as error:
             self._form.errors.setdefault(*self._placer().placed(str(error)))
             return self._page(policy)
 
@@ -149,7 +149,8 @@ class _Editor:
             errors = list(placer.of(error))
         else:
             texts = examine(policy, flow.definition.steps if flow else None).contradictions
-            if policy.on_error_flow:
+            may_be_hidden = self._visit.is_scoped and policy.on_error_flow == self._in_force.on_error_flow
+            if policy.on_error_flow and not may_be_hidden:
                 known = self._visit.ledger.flow_names()
                 texts += filter(None, [handler_problem(policy, flow.name if flow else None, known)])
             errors = list(map(placer.placed, texts))

@@ -87,7 +87,7 @@ def progress_page(
             for each in (ledger.pauses() if group and group.live else ())
             if each.flow is None or ledger.list(granted_by=command, flow=each.flow, limit=1)
         ],
-        has_worker=bool(ledger.workers()),
+        lacks_worker=visit.offers("workers") and not ledger.workers(),
         rest=None if after is None else rest,
         back=visit.url("executions", **chosen_in(QueryParams(filters))),
     )
