@@ -4,10 +4,13 @@ import re
 import reprlib
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from typing import Any
 
 from .errors import InvalidArgument
-from .times import MAX_DURATION, ZERO, as_utc, parse_duration, seconds_or_duration
+from .times import EPOCH, MAX_DURATION, ZERO, as_utc, parse_duration, seconds_or_duration
+
+When = datetime | str
 
 EXAMPLES = "a time such as 2027-01-04T13:00, yesterday, '2h ago' or 'in 30m'"
 
@@ -29,6 +32,19 @@ def parse_moment(text: str, now: datetime, zone: tzinfo | None, ahead: bool = Fa
     except ValueError:
         moment, zone_name = _written_out(words, now.astimezone(zone or UTC))
     return as_utc(moment if moment.tzinfo else _in_zone(moment, zone_name, zone, words))
+
+
+@lru_cache(maxsize=16)  # A bulk action asks again for each execution.
+def _instant_in(text: str) -> datetime:
+    moment = parse_moment(text, EPOCH, None)
+    if moment != parse_moment(text, _LEAP_YEAR.replace(tzinfo=UTC), None):
+        raise InvalidArgument(f"{text[:80]!r} depends on when it is read. Give a whole date, or a datetime.")
+    return moment
+
+
+def as_moment(given: When) -> datetime:
+    """A program's argument. Text must mean one instant whenever and wherever it is read."""
+    return _instant_in(given) if isinstance(given, str) else as_utc(given)
 
 
 def _from_now(words: str, now: datetime, ahead: bool) -> datetime | None:

@@ -6,7 +6,7 @@ import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import ExitStack, asynccontextmanager
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cache, partial, wraps
 from itertools import count
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeAlias, TypedDict, TypeVar, Unpack
@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from ...domain.enums import LIVE
 from ...domain.errors import WaitTimeout
+from ...domain.moments import When
 from ...domain.names import DEFAULT_STARTER
 from ...domain.policy.model import Policy
 from ...domain.times import seconds_or_duration
@@ -189,7 +190,7 @@ class AsyncLedger(Wrapper[Ledger]):
         *,
         by: str = DEFAULT_STARTER,
         within: Within = None,
-        at: datetime | None = None,
+        at: When | None = None,
         if_exists: IfExists = "refuse",
         debounce: tuple[str, timedelta | str | float] | None = None,
     ) -> str:
@@ -221,7 +222,7 @@ class AsyncLedger(Wrapper[Ledger]):
         *,
         by: str = DEFAULT_STARTER,
         within: Within = None,
-        at: datetime | None = None,
+        at: When | None = None,
         if_exists: IfExists = "refuse",
     ) -> builtins.list[str]:
         return await self._within(

@@ -1,12 +1,12 @@
 """The prefix of the log that a past moment stands for. It ends at a commit, and no later event can change it."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from ...domain import events as e
 from ...domain.errors import InvalidArgument
-from ...domain.times import as_utc
+from ...domain.moments import When, as_moment
 from ..sql.store import SqlStore
 from .log import LAST, Log
 from .times import search_from, stamp_in
@@ -23,14 +23,14 @@ _SEQUELS = {
 """Format 1 marks no commit's end. These never began one."""
 
 
-def prefix_end(store: SqlStore, at: datetime | int) -> int:
+def prefix_end(store: SqlStore, at: When | int) -> int:
     """For a position, the end of its commit. For a time, the end of the last commit before the log passed it."""
     if isinstance(at, int):
         if not 0 < at < LAST:
             return min(max(at, 0), LAST)
         with Log(store.database).snapshot() as log:
             return _commit_around(log, at)[1]
-    moment, head = as_utc(at), store.head().position
+    moment, head = as_moment(at), store.head().position
     if (start := search_from(store.database, moment)) is None:
         return head
     with Log(store.database).snapshot() as log:
@@ -43,18 +43,18 @@ def prefix_end(store: SqlStore, at: datetime | int) -> int:
         return log.head.position
 
 
-def positions_in(store: SqlStore, since: datetime | None, until: datetime | None) -> range:
+def positions_in(store: SqlStore, since: When | None, until: When | None) -> range:
     """From when the log reached `since` until it reached `until`, so that no backdated event joins a past period."""
-    if since is not None and until is not None and as_utc(since) > as_utc(until):
+    if since is not None and until is not None and as_moment(since) > as_moment(until):
         raise InvalidArgument(f"since ({since}) is later than until ({until}). Swap them.")
     return range(
         1 if since is None else _reached_at(store, since), LAST if until is None else _reached_at(store, until)
     )
 
 
-def _reached_at(store: SqlStore, moment: datetime) -> int:
+def _reached_at(store: SqlStore, moment: When) -> int:
     try:
-        return prefix_end(store, as_utc(moment) - timedelta.resolution) + 1
+        return prefix_end(store, as_moment(moment) - timedelta.resolution) + 1
     except OverflowError:  # There is no earlier time.
         return 1
 

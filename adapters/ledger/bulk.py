@@ -19,6 +19,7 @@ from typing import Any, Unpack, cast
 
 from ...domain.errors import InvalidArgument
 from ...domain.execution.state import ExecutionState
+from ...domain.moments import as_moment
 from ...domain.names import checked_name
 from ...projections.tables.listing import tally_of
 from ...projections.tables.tags import tags_of
@@ -36,7 +37,7 @@ from ...scheduler.garbage import CollectionThreshold
 from ...scheduler.maintenance.inbox import absorb_inbox
 from ...scheduler.writing.unit_of_work import UnitOfWork
 from ...scheduler.writing.writer import Command
-from ..sql.queries.list_queries import MAX_PAGE, Filter, has_cause, tags_wanted
+from ..sql.queries.list_queries import MAX_PAGE, Filter, has_cause, statuses_wanted, tags_wanted
 from .actions import note_payload
 from .core import Core
 from .read_ahead import ReadAhead
@@ -192,14 +193,14 @@ def _select(core: Core, ids: list[str] | None, filter: Filter, everything: bool)
 
 def matches(filter: Filter, tags: set[str], execution: ExecutionState) -> bool:
     (flow, present, step, kind, error_status), started_at = tally_of(execution), execution.started_at
-    status, since, until = filter.get("status"), filter.get("since"), filter.get("until")
+    statuses, since, until = statuses_wanted(filter), filter.get("since"), filter.get("until")
     return (
         filter.get("flow") in (None, flow)
-        and (not status or present in ([status] if isinstance(status, str) else status))
+        and (not statuses or present in statuses)
         and has_cause(filter, step, kind, error_status)
         and (not tags or tags.issubset(tags_of(execution)))
-        and (since is None or since <= started_at)
-        and (until is None or started_at < until)
+        and (since is None or as_moment(since) <= started_at)
+        and (until is None or started_at < as_moment(until))
     )
 
 

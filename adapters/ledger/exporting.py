@@ -6,12 +6,13 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import IO, get_args
 
 from ...domain.errors import DamagedLog, InvalidArgument, RowRefused, StoreUnavailable
 from ...domain.events import Exported, Sheet
+from ...domain.moments import When
 from ...domain.names import checked_name
 from ...projections.reports.tabular import ACTION_COLUMNS, CSV_TABLES, action_row
 from ..audit.acts import read_acts
@@ -71,8 +72,8 @@ def export_csv_lines(
     core: Core,
     sheet: Sheet,
     *,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: When | None = None,
+    until: When | None = None,
     actor: str | None = None,
     payloads: bool = True,
     zone: tzinfo = UTC,

@@ -12,7 +12,8 @@ from hashlib import sha256
 from typing import Any
 
 from ...domain.errors import InvalidArgument
-from ...domain.times import as_utc, from_micros, to_micros
+from ...domain.moments import as_moment
+from ...domain.times import from_micros, to_micros
 from ...scheduler.commands.executions import NO_LONGER_MATCHES, BulkResult
 from ..sql.queries.list_queries import Filter
 from .repairing import Correction
@@ -33,7 +34,7 @@ def mark_of(
     listed = [each.id for each in results if each.reason != NO_LONGER_MATCHES]
     selections = [(ids, options)] * is_whole + [(accepted, {}), (listed, {})]
     digests = dict.fromkeys(_digest(action, options, *each) for each in selections)
-    times = (f"-{name}{to_micros(as_utc(options[name]))}" for name in _NARROWEST if options.get(name))
+    times = (f"-{name}{to_micros(as_moment(options[name]))}" for name in _NARROWEST if options.get(name))
     return f"{results[0].as_of}-{'.'.join(digests)}{''.join(times)}"
 
 
@@ -54,7 +55,7 @@ def held_to(mark: str | None, action: str, ids: Ids, options: Mapping[str, Any])
     for (name, narrowest), micros in zip(_NARROWEST.items(), times, strict=True):
         if micros:
             previewed = from_micros(min(max(int(micros), _FIRST), _LAST))
-            held[name] = narrowest(previewed, as_utc(options.get(name) or previewed))
+            held[name] = narrowest(previewed, as_moment(options.get(name) or previewed))
     return held
 
 

@@ -12,6 +12,7 @@ from ...domain.enums import Status
 from ...domain.errors import InvalidArgument, UnknownExecution, nearest
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState, LedgerState
+from ...domain.moments import When, as_moment
 from ...domain.times import from_micros, to_micros
 from ...domain.work import unknown_execution, unknown_flow
 from ...projections.views.records import Decision, Execution, FlowInfo, Summary
@@ -22,7 +23,7 @@ from ..sql.queries.list_queries import Count, Filter, tags_wanted
 from .core import Core
 from .summaries import summaries
 
-AsOf = datetime | int | None
+AsOf = When | int | None
 """A time or a log position; None for now."""
 
 
@@ -104,7 +105,9 @@ def flow_info(core: Core, name: str, at: AsOf = None) -> FlowInfo:
     state = FlowState.fold(None, history := up_to(core.history(FlowState, name), end))
     if state is None:
         raise unknown_flow(name, core.flow_names())
-    return FlowInfo.of(state, history[-1].at if isinstance(at, int) else at or core.now(), not core.has_payloads)
+    return FlowInfo.of(
+        state, history[-1].at if isinstance(at, int) else as_moment(at or core.now()), not core.has_payloads
+    )
 
 
 def flows(core: Core, *, limit: int | None = None, after: str = "") -> list[FlowInfo]:
@@ -147,7 +150,7 @@ def history_and_end(core: Core, id: str, at: AsOf) -> tuple[list[e.Recorded], in
     if visible := up_to(history, end):
         return visible, end
     first = history[0]
-    is_dated_earlier = isinstance(at, datetime) and first.at <= at
+    is_dated_earlier = isinstance(at, When) and first.at <= as_moment(at)
     cause = " The log had passed that time by then, by another clock. Ask by position." * is_dated_earlier
     raise UnknownExecution(f"{id!r} did not exist yet: it began at {first.at}, position {first.position}.{cause}")
 

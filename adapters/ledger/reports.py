@@ -2,15 +2,16 @@
 
 from contextlib import closing
 from dataclasses import replace
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from itertools import islice
 
 from ...domain.errors import InvalidArgument
 from ...domain.flow.retention import deferral_for
 from ...domain.flow.state import FlowState
+from ...domain.moments import When, as_moment
 from ...domain.names import checked_name
 from ...domain.policy.model import Policy
-from ...domain.times import as_utc, to_micros
+from ...domain.times import to_micros
 from ...domain.work import unknown_flow
 from ...projections.reports.due_then import due_then
 from ...projections.reports.stats import Stats, stats_of
@@ -34,7 +35,7 @@ _READING = "Reading the log"
 
 
 def due(
-    core: Core, *, flow: str | None = None, until: datetime | None = None, limit: int = 100, at: AsOf = None
+    core: Core, *, flow: str | None = None, until: When | None = None, limit: int = 100, at: AsOf = None
 ) -> list[Summary]:
     """Pending reruns, soonest first: now, or as of a time or a log position, which reads the whole log."""
     present = core.finder.due(flow, until, limit)  # Bad arguments are refused here.
@@ -43,7 +44,7 @@ def due(
     end = prefix_end(core.store, at)
     with core.log().snapshot() as log:
         histories = (up_to(each, end) for each in log.executions(_READING, no_progress, flow, end))
-        rows = due_then(histories, to_micros(as_utc(until)) if until else None, limit)
+        rows = due_then(histories, to_micros(as_moment(until)) if until else None, limit)
     return [Summary.of(row) for row in rows]
 
 
@@ -57,8 +58,8 @@ def flow_history(core: Core, name: str, *, zone: tzinfo = UTC) -> list[FlowEntry
 def actions(
     core: Core,
     by: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: When | None = None,
+    until: When | None = None,
     *,
     limit: int | None = None,
     after: int | None = None,
@@ -83,8 +84,8 @@ def stats(
     flow: str | None = None,
     progress: OnProgress | None = None,
     *,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: When | None = None,
+    until: When | None = None,
 ) -> Stats:
     """Failures by step and cause, what each rerun rescued, time to recovery, usage, and what needs a person.
 

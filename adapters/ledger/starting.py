@@ -4,7 +4,7 @@ import secrets
 import time
 from base64 import b32hexencode
 from collections.abc import Callable, Collection, Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import timedelta
 from hashlib import sha256
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
@@ -15,8 +15,9 @@ from ...domain.errors import BatchTooLarge, InvalidArgument
 from ...domain.execution import starts as start_rules
 from ...domain.execution.parts import NEVER_DUE
 from ...domain.execution.starts import AS_USUAL, StartOptions
+from ...domain.moments import When, as_moment
 from ...domain.names import DEFAULT_STARTER, checked_labels, checked_name
-from ...domain.times import as_utc, seconds_or_duration
+from ...domain.times import seconds_or_duration
 from ...scheduler.commands.starts import StartExecutions
 from ...scheduler.garbage import CollectionThreshold
 from ...scheduler.maintenance.inbox import InboxFirst
@@ -44,7 +45,7 @@ def start(
     *,
     by: str = DEFAULT_STARTER,
     within: "sa.Connection | Session | None" = None,
-    at: datetime | None = None,
+    at: When | None = None,
     if_exists: IfExists = "refuse",
     debounce: tuple[str, timedelta | str | float] | None = None,
 ) -> str:
@@ -74,7 +75,7 @@ def start_many(
     *,
     by: str = DEFAULT_STARTER,
     within: "sa.Connection | Session | None" = None,
-    at: datetime | None = None,
+    at: When | None = None,
     if_exists: IfExists = "refuse",
 ) -> list[str]:
     """Starts all of them in one commit, or none. `labels` are for all, or a list with those of each input."""
@@ -106,19 +107,19 @@ def _one_each(given: Iterable[T], count: int, what: str) -> list[T]:
     return listed
 
 
-def _options(flow: str, at: datetime | None, if_exists: str, debounce: Any = None) -> StartOptions:
+def _options(flow: str, at: When | None, if_exists: str, debounce: Any = None) -> StartOptions:
     if at is None and debounce is None and if_exists == "refuse":
         return AS_USUAL
     if if_exists not in get_args(IfExists):
         raise InvalidArgument(f'if_exists must be "refuse" or "ignore", got {if_exists!r}.')
-    if at is not None and as_utc(at) >= NEVER_DUE:
+    if at is not None and as_moment(at) >= NEVER_DUE:
         raise InvalidArgument(f"at must be before the year {NEVER_DUE.year}.")
     if debounce is not None:
         if not (isinstance(debounce, tuple | list) and len(debounce) == 2):
             raise InvalidArgument('debounce must be a key and a duration, such as ("user-7", "30s").')
         key = sha256(f"{flow}\n{checked_name(debounce[0], 'A debounce key')}".encode()).hexdigest()[:32]
         debounce = key, seconds_or_duration(debounce[1])
-    return StartOptions(at and as_utc(at), if_exists == "ignore", debounce)
+    return StartOptions(None if at is None else as_moment(at), if_exists == "ignore", debounce)
 
 
 def _start(core: Core, command: StartExecutions, by: str, within: "sa.Connection | Session | None") -> None:

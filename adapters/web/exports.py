@@ -1,7 +1,6 @@
 """Exports as downloads, streamed so that a log of any size takes little memory."""
 
 from collections.abc import Generator, Iterator
-from datetime import datetime
 from typing import Literal, cast
 
 import anyio
@@ -11,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...domain.errors import InvalidArgument
 from ...domain.events import Sheet
+from ...domain.moments import When
 from .visits import Visit
 
 ExportName = Literal["log.jsonl", "log-without-payloads.jsonl", "attempts.csv", "decisions.csv", "actions.csv"]
@@ -21,8 +21,8 @@ _CHUNK_BYTES = 256 * 1024  # Each chunk costs a hop to a thread.
 def export_response(
     visit: Visit,
     file: ExportName,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: When | None = None,
+    until: When | None = None,
     actor: str | None = None,
     note: str | None = None,
 ) -> StreamingResponse:

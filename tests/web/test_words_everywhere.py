@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from rerun_ledger import Ledger, StepError, presets
+from rerun_ledger import InvalidArgument, Ledger, StepError, presets
 from rerun_ledger.adapters.cli import main
+from support.console import words
 from support.flows import Script, launch
 
 
@@ -46,4 +47,25 @@ def test_statuses_reasons_and_errors_are_read_as_they_are_printed(found):
 def test_times_are_read_as_people_write_them(found):
     assert len(found("since", "yesterday", in_python=False)) == len(found("until", "in 2 hours", in_python=False)) == 4
     assert found("until", "yesterday", in_python=False) == found("until", "2 hours ago", in_python=False) == set()
-    assert found("until", "2020-01-04 13:00:00 UTC", in_python=False) == set()
+    assert found("until", "2020-01-04 13:00:00 UTC") == set()
+
+
+def test_python_takes_such_words_for_the_past_for_a_start_and_for_a_bulk_action(lone_ledger, stock, clock):
+    stock(lone_ledger)
+    clock.advance("1h")
+    before = "2027-01-04 13:30 UTC"
+    lone_ledger.start("orders", id="later", at="5 Jan 2027 09:00 +01:00")
+    assert lone_ledger.outlook("later").next.startswith("It is due at 08:00 UTC on 2027-01-05")
+    assert [len(lone_ledger.due(until=f"2027-01-04T{time}Z")) for time in ("13:04", "13:05")] == [0, 1]
+    done = lone_ledger.resolve_many(status="Failed", error="HTTP 402", until=before)
+    assert [(each.id, each.done) for each in done] == [("failed", True)]
+    assert (lone_ledger.get("failed", at=before).status, lone_ledger.flow("orders", at=before).version) == ("failed", 1)
+    for unclear, cause in (("2h ago", "depends on when"), ("13:00 UTC", "depends on when"), ("2027-01-04", "zone")):
+        with pytest.raises(InvalidArgument, match=cause):
+            lone_ledger.list(since=unclear)
+
+
+def test_the_console_counts_a_status_however_it_is_written(lone_ledger, stock, client_of):
+    stock(lone_ledger)
+    client = client_of(lone_ledger)
+    assert words(client.get("/executions?status=Failed")) == words(client.get("/executions?status=failed"))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Literal, TypedDict
 
 import sqlalchemy as sa
@@ -14,9 +13,10 @@ from ....domain.enums import Ending, ErrorKind, Reason, Status
 from ....domain.errors import InvalidArgument, NotAllowed, nearest
 from ....domain.flow.definition import MAX_LOOKUP_FIELDS
 from ....domain.flow.state import LedgerState
+from ....domain.moments import When, as_moment
 from ....domain.names import checked_labels, checked_name, label_text
 from ....domain.scope import Scope
-from ....domain.times import as_utc, to_micros
+from ....domain.times import to_micros
 from ....projections.tables.listing import ListingRow
 from ....projections.tables.tags import (
     LOOKUP_VALUES,
@@ -65,9 +65,9 @@ class Filter(TypedDict, total=False):
     """The `command_id` of a request that reran them, or that started them as replays."""
     preserved: Literal[True] | None
     """Under a legal hold."""
-    since: datetime | None
+    since: When | None
     """Started at or after."""
-    until: datetime | None
+    until: When | None
     """Started before."""
 
 
@@ -133,8 +133,8 @@ class Finder:
         query = sa.select(label).where(label > prefix, label < prefix + "~").limit(1)
         return not self._is_scoped and bool(self._database.rows(query))
 
-    def due(self, flow: str | None, until: datetime | None, limit: int) -> list[ListingRow]:
-        limit, flows, latest = _checked_limit(limit), self._flows(flow), until and to_micros(as_utc(until))
+    def due(self, flow: str | None, until: When | None, limit: int) -> list[ListingRow]:
+        limit, flows, latest = _checked_limit(limit), self._flows(flow), to_micros(as_moment(until)) if until else None
         is_by_flow = flows is not None and not self._own_tags
         pending = sum(each.executions for each in self.counts(flow) if each.status in _MAY_BE_DUE) if is_by_flow else 0
 
@@ -190,15 +190,15 @@ def _checked(filter: Filter) -> Wanted:
     for column, name in (("flow", filter.get("flow")), ("step", filter.get("step"))):
         if name is not None:
             values[column] = [checked_name(name, column)]
-    if statuses := _statuses(filter):
+    if statuses := statuses_wanted(filter):
         values["status"] = [each.value for each in statuses]
     values |= {column: [value] for column, value in error_wanted(filter.get("error")).items()}
     since, until = filter.get("since"), filter.get("until")
     return Wanted(
         values,
         tags_wanted(filter),
-        to_micros(as_utc(since)) if since else None,
-        to_micros(as_utc(until)) if until else None,
+        to_micros(as_moment(since)) if since else None,
+        to_micros(as_moment(until)) if until else None,
     )
 
 
@@ -249,7 +249,7 @@ def tags_wanted(filter: Filter) -> list[str]:
     return tags + [lookup_tag(checked_name(field, "A lookup field"), value) for field, value in lookup.items()]
 
 
-def _statuses(filter: Filter) -> list[Status]:
+def statuses_wanted(filter: Filter) -> list[Status]:
     given = filter.get("status") or ()
     words = [given] if isinstance(given, str) else given
     return list(dict.fromkeys(Status(_one_of(word, tuple(Status), "status")) for word in words))

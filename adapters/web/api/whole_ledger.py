@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import AwareDatetime
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -17,6 +16,7 @@ from ..visits import Admin, Auditor, Visit
 from .executions import Limit
 from .flows import Pause
 from .replies import Body, api_router, reply
+from .values import Moment
 
 router = api_router("Ledger", prefix="")
 unguarded = APIRouter(tags=["Ledger"])
@@ -77,8 +77,8 @@ def verify(visit: Auditor, body: Anchor | None = None) -> Response:
 def actions(
     visit: Auditor,
     by: str | None = None,
-    since: AwareDatetime | None = None,
-    until: AwareDatetime | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
     limit: Limit = 100,
     after: int | None = None,
 ) -> Response:
@@ -91,8 +91,8 @@ def actions(
 def export(
     visit: Auditor,
     file: ExportName,
-    since: AwareDatetime | None = None,
-    until: AwareDatetime | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
     actor: str | None = None,
     note: str | None = None,
 ) -> Response:

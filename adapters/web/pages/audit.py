@@ -1,11 +1,12 @@
 """The head digest, verification, exports, and who did what."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from ....domain.errors import InvalidArgument
+from ....domain.moments import When
 from ..exports import ExportName, export_response
 from ..visits import Auditor, Visit
 from .filters import chosen_in, filter_of
@@ -49,6 +50,6 @@ def export_file(visit: Auditor, file: ExportName, since: str = "", until: str = 
     return export_response(visit, file, *_period(visit, since, until), actor or None)
 
 
-def _period(visit: Visit, since: str, until: str) -> tuple[datetime | None, datetime | None]:
+def _period(visit: Visit, since: str, until: str) -> tuple[When | None, When | None]:
     filter = filter_of(chosen_in(QueryParams(since=since, until=until)), visit)
     return filter.get("since"), filter.get("until")

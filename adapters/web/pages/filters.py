@@ -2,6 +2,7 @@
 
 from starlette.datastructures import QueryParams
 
+from ....domain.codes import code_in
 from ....domain.errors import InvalidArgument, nearest
 from ....domain.moments import parse_moment
 from ....domain.names import parse_labels, parse_lookup
@@ -17,7 +18,8 @@ _NAMES = ("status", "flow", "step", "error", *TAGS, "since", "until")
 
 def chosen_in(query: QueryParams) -> Chosen:
     """Without the fields that a form sent empty."""
-    return {name: [value for value in query.getlist(name) if value] for name in _NAMES}
+    chosen = {name: [value for value in query.getlist(name) if value] for name in _NAMES}
+    return chosen | {"status": list(map(code_in, chosen["status"]))}
 
 
 def check_all_used(query: QueryParams, *others: str) -> None:
