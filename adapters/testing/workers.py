@@ -1,6 +1,7 @@
 """Plays the scheduler and its workers. It reports outcomes, and never calls a step's code."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -128,7 +129,7 @@ class Workers:
         """Reports those of a parallel loop's items together, in that order. One without an error has succeeded."""
         world, (_, move), outcomes, expected = self._world, self.moves[id], [], []
         for item, error in errors.items():
-            own = move._replace(item=item)
+            own = move.for_item(item)
             outcome, event = failure(own, error) if error else success(own, world.referee.books[id], world.now)
             outcomes.append((item, outcome))
             expected.append(event)
@@ -151,7 +152,7 @@ class Workers:
         """A duplicate or late report is at most noted, and takes no claim from the worker that has it."""
         world, execution = self._world, self._world.executions[id]
         if error and not isinstance(report.outcome, Items):
-            report = report._replace(outcome=Failed(error.kind, DETAIL))
+            report = replace(report, outcome=Failed(error.kind, DETAIL))
         with world.commit(_WORKER) as recorded:
             move = attempts.report(world, execution, world.flow(execution.flow), report)
         noted = all(isinstance(each.event, e.LateReportNoted) for each in recorded)

@@ -7,6 +7,8 @@ from pydantic import AwareDatetime
 from ..enums import AttemptKind, Edit, Ending, ErrorKind, Reason, Restart, Status
 from .base import Event
 
+_BY_THE_POLICY = (AttemptKind.AUTO, AttemptKind.RECOVERY)
+
 
 class Decision(Event):
     """A verdict and the facts it used. Its sentence is made from these alone."""
@@ -72,7 +74,7 @@ class RerunScheduled(Planned):
     @property
     def is_the_policys(self) -> bool:
         """Not a person's, and not its parent's."""
-        return self.kind in (AttemptKind.AUTO, AttemptKind.RECOVERY) and not self.by_parent
+        return self.kind in _BY_THE_POLICY and not self.by_parent
 
 
 class RerunNotScheduled(Decision):

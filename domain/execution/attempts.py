@@ -87,7 +87,7 @@ def attempt_started(execution: ExecutionState, flow: FlowState, logic: int = LOG
 
 def report(work: Work, execution: ExecutionState, flow: FlowState, report: Report) -> Move | None:
     """Records an outcome once, and returns the claim's next move. None means that the claim is over."""
-    claim, step, visit, item, outcome = report
+    claim, step, visit, item, outcome = report.claim, report.step, report.visit, report.item, report.outcome
     if not claim or claim != execution.claim:
         if attempt := execution.broken_claims.get(claim):
             name = type(outcome).__name__.lower()
@@ -110,13 +110,13 @@ def _record(
     work: Work, execution: ExecutionState, flow: FlowState, step: str, visit: int, item: int | None, outcome: Outcome
 ) -> bool:
     """False for a repeat of an earlier report."""
-    move = walk_of(execution, flow).next_move(execution)
+    move = (execution.walk or walk_of(execution, flow)).next_move(execution)
     if move is None or not move.is_for(step, visit, item):
         return False
     loop = execution.progress.loops.get((step, visit))
     if loop and (loop.closes_on_unread_items if type(outcome) is Succeeded else loop.is_stale):
         work.read_outputs(execution, loop, visit)
-    record_outcome(work, execution, flow, move if item == move.item else move._replace(item=item), outcome)
+    record_outcome(work, execution, flow, move if item == move.item else move.for_item(item), outcome)
     return True
 
 
@@ -172,7 +172,7 @@ def current_move(execution: ExecutionState, flow: FlowState) -> Move:
 def _advance(work: Work, execution: ExecutionState, flow: FlowState) -> Move | None:
     """Makes the moves that need no worker, until one does or the claim is over."""
     while execution.claim:
-        walk = walk_of(execution, flow)
+        walk = execution.walk or walk_of(execution, flow)
         move = walk.next_move(execution)
         if move is None:
             _end(work, execution, flow)

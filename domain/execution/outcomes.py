@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
@@ -21,7 +22,8 @@ UNUSABLE = -1.0
 RetryAfter = str | float | timedelta | datetime
 
 
-class Succeeded(NamedTuple):
+@dataclass(slots=True)
+class Succeeded:
     output: bytes | None
     goto: str | None = None
 
@@ -64,7 +66,8 @@ class Items(NamedTuple):
 Outcome = Succeeded | Failed | Filtered | Listed | Completed | Items
 
 
-class Report(NamedTuple):
+@dataclass(slots=True)
+class Report:
     claim: int
     step: str
     visit: int

@@ -84,7 +84,7 @@ def start_delay(work: Work, execution: ExecutionState, move: Move, until: dateti
 
 
 def _record_success(work: Work, execution: ExecutionState, move: Move, outcome: Succeeded) -> Failed | None:
-    step, visit, item, (output, goto) = move.step, move.visit, move.item, outcome
+    step, visit, item, output, goto = move.step, move.visit, move.item, outcome.output, outcome.goto
     if goto is not None and (misrouted := _misrouted(execution.walk, move, goto)):
         return misrouted
     if move.undoes:

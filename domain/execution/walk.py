@@ -1,7 +1,7 @@
 """Finds an attempt's next move by walking its steps, past those that already have an outcome."""
 
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 from ..flow.definition import Definition
 from ..flow.steps import StepSpec
@@ -24,7 +24,11 @@ class Action(Enum):
     GUARD = auto()
 
 
-class Move(NamedTuple):
+_RUN = Action.RUN  # A member is slow to get from its class.
+
+
+@dataclass(slots=True)
+class Move:
     action: Action
     step: StepSpec
     visit: int
@@ -33,6 +37,9 @@ class Move(NamedTuple):
     lacks: str | None = None
     open: dict[int, None] | None = None  # Of a parallel loop: the items to have under way. `item` is the lowest.
     undoes: Effect | None = None
+
+    def for_item(self, item: int | None) -> "Move":
+        return Move(self.action, self.step, self.visit, item, self.items, self.lacks, self.open, self.undoes)
 
     def is_for(self, step: str, visit: int, item: int | None) -> bool:
         return (self.item == item or item in (self.open or ())) and self.visit == visit and self.step.name == step
@@ -61,27 +68,28 @@ class Walk:
         steps, results = self.definition.steps, progress.results
         while self._place < len(steps):
             step = steps[self._place]
-            visit = self.visits.get(step.name, 0) + 1
-            key = step.name, visit
+            name = step.name
+            visit = self.visits.get(name, 0) + 1
+            key = name, visit
             result = results.get(key)
             if key in progress.left_out:
-                self.outputs.pop(step.name, None)
+                self.outputs.pop(name, None)
                 if key in progress.stand_ins:
-                    self.outputs[step.name] = progress.stand_ins[key]
+                    self.outputs[name] = progress.stand_ins[key]
             elif result is None or ((step.background or not result.output) and self._is_owed(progress, step, result)):
                 if move := self._arrive(progress, step, visit):
                     return move
-                self.background[step.name] = visit
-                self.outputs[step.name] = None
+                self.background[name] = visit
+                self.outputs[name] = None
             elif result.source not in WITHOUT_OUTPUT:
-                self.outputs[step.name] = result.output
-            self.visits[step.name] = visit
+                self.outputs[name] = result.output
+            self.visits[name] = visit
             self.passed.append(key)
             self._place += 1
             if result is not None and result.goto is not None:
                 # An edit may have removed the target since; the flow then goes on in order.
                 self._place = self.definition.places.get(result.goto, len(steps) if result.goto == END else self._place)
-        return self._join(progress, tuple(self.background))
+        return self._join(progress, tuple(self.background)) if self.background else None
 
     def under_way(self, but: str) -> tuple[str, ...] | None:
         return (tuple(step for step in self.background if step != but) or None) if self.background else None
@@ -106,7 +114,7 @@ class Walk:
             for needed in step.needs:
                 if not self._has_result(progress, (needed, self.visits.get(needed, 0))):
                     return Move(Action.SKIP, step, visit, lacks=needed)
-        return Move(Action.RUN, step, visit) if step.is_plain else self._move_at(progress, step, visit)
+        return Move(_RUN, step, visit) if step.is_plain else self._move_at(progress, step, visit)
 
     @staticmethod
     def _move_at(progress: Progress, step: StepSpec, visit: int) -> Move | None:

@@ -1,6 +1,7 @@
 """The execution-list projection: one row for each execution, and the counts kept beside the rows."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import orjson
@@ -48,6 +49,8 @@ class ListingRow(NamedTuple):
     worker: str | None
 
 
+_new_row = partial(tuple.__new__, ListingRow)  # In half the time of the constructor.
+
 Tally = tuple[str, str, str, str, int]
 """What executions are counted by: flow, status, failed step, error, HTTP status. Blank where there is none."""
 
@@ -71,26 +74,29 @@ def listing_row(execution: ExecutionState) -> ListingRow:
             rerun = (pending.grant.number or 0) + pending.dropped
         elif status is Status.QUEUED and pending and pending.grant and pending.due_at > execution.changed_at:
             next_rerun_at = to_micros(pending.due_at)  # A manual one that a pace has put off.
-    return ListingRow(
-        execution.position,
-        execution.id,
-        execution.flow,
-        status,
-        to_micros(execution.started_at),
-        changed_at,
-        len(execution.attempts),
-        orjson.dumps(labels).decode() if labels else None,
-        changed_at if status not in LIVE and execution.has_payloads and not execution.preserved else None,
-        next_rerun_at,
-        rerun,
-        reruns,
-        reason,
-        step,
-        error,
-        error_status,
-        limit_key,
-        kind,
-        worker,
+    rested_at = changed_at if status not in LIVE and execution.has_payloads and not execution.preserved else None
+    return _new_row(
+        (
+            execution.position,
+            execution.id,
+            execution.flow,
+            status,
+            to_micros(execution.started_at),
+            changed_at,
+            len(execution.attempts),
+            orjson.dumps(labels).decode() if labels else None,
+            rested_at,
+            next_rerun_at,
+            rerun,
+            reruns,
+            reason,
+            step,
+            error,
+            error_status,
+            limit_key,
+            kind,
+            worker,
+        )
     )
 
 
@@ -108,7 +114,8 @@ def tally_of(execution: ExecutionState) -> Tally:
 
 
 def ended_attempts(execution: ExecutionState) -> int:
-    return len(execution.attempts) - execution.mid_attempt
+    attempts = execution.attempts
+    return len(attempts) - 1 if attempts and attempts[-1].ended_at is None else len(attempts)
 
 
 def activity_of(execution: ExecutionState, skip: int = 0) -> Iterator[tuple[int, str]]:

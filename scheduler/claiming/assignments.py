@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import NamedTuple
 
 from ...domain.execution.attempts import walk_of
 from ...domain.execution.parts import Keys
@@ -24,7 +23,8 @@ class Term:
         return time.monotonic() >= self.ends_at
 
 
-class Assignment(NamedTuple):
+@dataclass(slots=True)
+class Assignment:
     execution_id: str
     flow: str
     claim: int
@@ -53,7 +53,7 @@ class Assignment(NamedTuple):
             execution.input,
             execution.labels,
             execution.losses_in_a_row > 1,
-            walk_of(execution, flow),
+            execution.walk or walk_of(execution, flow),
             move,
             attempt.kind,
             execution.share,

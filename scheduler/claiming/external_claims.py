@@ -152,7 +152,7 @@ class ExternalClaims:
                 return []
             flow = work.flow(execution.flow)
             move = attempts.current_move(execution, flow)
-            assignments = (Assignment.of(execution, flow, move._replace(item=item)) for item in move.open or ())
+            assignments = (Assignment.of(execution, flow, move.for_item(item)) for item in move.open or ())
             return [Held.of(each, ticket.worker, ticket.lease, work.now) for each in assignments if each]
 
         return self._writer.submit(command, ticket.worker)
@@ -256,7 +256,7 @@ def _renew(work: UnitOfWork, ticket: Ticket) -> bool:
     """Says whether the claim still stands."""
     execution = work.execution(ticket.execution_id)
     if not (stands := _stands(execution, ticket)):
-        work.end_lease(ticket.worker)
+        work.leases.end(ticket.worker)
     elif not ZERO < work.now - execution.changed_at < ticket.lease / 100:  # Its claim has only just taken the lease.
         _keep_lease(work, ticket.worker, ticket.lease)
     return stands
@@ -267,4 +267,4 @@ def _keep_lease(
 ) -> None:
     """`place` is empty for the lease of one claim. Any new number of heartbeats is a sign of life."""
     row = WorkerRow(worker, place, True, to_micros(work.now + lease), to_micros(EPOCH + lease), secrets.randbits(52))
-    work.renew_lease(row, holdings)
+    work.leases.renew(row, holdings)

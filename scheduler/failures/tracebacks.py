@@ -7,11 +7,10 @@ has only types and places in the code, so it is fit for a log, which no purge re
 import linecache
 import logging
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
 from pathlib import PurePath
-from traceback import walk_tb
 from types import FrameType
 from typing import NamedTuple, TypeVar
 
@@ -58,8 +57,9 @@ def trace_of_stack(stack: Sequence[FrameType], type_name: str, message: str) -> 
     """For a step that raised nothing, but stood at `stack`, outermost frame first."""
     writer = _Writer(_STEP_MACHINERY)
     writer.heading("", type_name, message)
-    step_begins = next((index for index, frame in enumerate(stack) if _module(frame).startswith(_STEP_MACHINERY)), 0)
-    writer.frames("", ((frame, frame.f_lineno) for frame in stack[step_begins:]))
+    places = [_place(frame, frame.f_lineno) for frame in stack]
+    step_begins = next((index for index, place in enumerate(places) if place[-1].startswith(_STEP_MACHINERY)), 0)
+    writer.frames("", places[step_begins:])
     return writer.trace()
 
 
@@ -106,12 +106,9 @@ class _Writer:
         self._outline.append(indent + title)
         self._text(indent, f"{title}: {excerpt(message, MAX_TEXT)}" if message else title)
 
-    def frames(self, indent: str, walk: Iterable[tuple[FrameType, int]]) -> None:
-        places = tuple(
-            [((code := frame.f_code).co_filename, line, code.co_name, _module(frame)) for frame, line in walk]
-        )
+    def frames(self, indent: str, places: list[_Place]) -> None:
         traceback, outline, self._folds_libraries = _frame_lines(
-            places, indent, self._hidden, self._folds_libraries, self._written <= 1
+            tuple(places), indent, self._hidden, self._folds_libraries, self._written <= 1
         )
         self._traceback += traceback
         self._outline += outline
@@ -123,7 +120,11 @@ class _Writer:
         notes = vars(error).get("__notes__")
         for note in notes[:MAX_NOTES] if isinstance(notes, list) else ():
             self._text(indent, f"  Note: {excerpt(text_of(note), MAX_TEXT)}")
-        self.frames(indent, walk_tb(error.__traceback__))
+        places, entry = [], error.__traceback__
+        while entry:
+            places.append(_place(entry.tb_frame, entry.tb_lineno))
+            entry = entry.tb_next
+        self.frames(indent, places)
         members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
         for index, member in enumerate(members):
             if index == MAX_MEMBERS or self._written >= MAX_ERRORS:
@@ -163,8 +164,9 @@ def _frame_lines(
     return traceback, outline, folds_libraries
 
 
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+def _place(frame: FrameType, line: int) -> _Place:
+    code = frame.f_code
+    return code.co_filename, line, code.co_name, str(frame.f_globals.get("__name__"))
 
 
 def _earlier(error: BaseException) -> tuple[str, BaseException] | None:

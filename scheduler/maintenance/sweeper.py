@@ -41,7 +41,7 @@ class Sweeper:
         for worker in expired.union(gone.values()) - {me}:
             work.check_lease(worker, others.get(worker))
         for worker in expired:
-            work.end_lease(worker)
+            work.leases.end(worker)
         for id in work.preload_some(list(gone)[:PIECE]):
             work.is_divisible = False
             execution = work.execution(id)

@@ -34,9 +34,7 @@ class Run:
         self.input_checked = False
 
     def check_input(self) -> Completed | None:
-        """Asked before each step. Raises if the input does not fit; returns one that must be recorded first."""
-        if self.input_checked:
-            return None
+        """Raises if the input does not fit. Returns one that must be recorded first."""
         assignment = self.assignment
         types = self.registry.input_types(assignment.flow, assignment.version.definition)
         if types and assignment.input and (completed := types.complete(assignment.input)) != assignment.input:

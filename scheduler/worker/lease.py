@@ -71,7 +71,7 @@ class WorkerLease:
         if self._entered.locked() and not self._stop.is_set():
             self._stop.set()
             try:
-                self._writer.submit(lambda work: work.end_lease(self.id), self.id)
+                self._writer.submit(lambda work: work.leases.end(self.id), self.id)
             except LedgerError as error:
                 log.warning("Could not end the lease; it will run out by itself. %s", error)
 
@@ -84,7 +84,7 @@ class WorkerLease:
         expires_at = to_micros(max(now, self._jump_to) + self.lease)
         place, lease = f"{socket.gethostname()}:{os.getpid()}", to_micros(EPOCH + self.lease)
         row = WorkerRow(self.id, place, self.working, expires_at, lease, next(self._heartbeats))
-        work.renew_lease(row, [*(() if own else self._registry.holdings(self.id)), *holdings])
+        work.leases.renew(row, [*(() if own else self._registry.holdings(self.id)), *holdings])
 
         def extend_term() -> None:
             self._renewed_at = now

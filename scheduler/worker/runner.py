@@ -30,6 +30,7 @@ MAX_QUEUED_SECONDS = 1.0
 """An attempt whose step has found no free thread for this long is handed back, for any worker to take."""
 
 _ITEMS_PER_SAMPLE = 8
+_JOIN = Action.JOIN
 
 Result = tuple[Run, Outcome | None]
 """A move's outcome, or None to hand the attempt back."""
@@ -123,8 +124,9 @@ class Runner:
             self._begin_move(run, fresh)
         if on_loop := [task for task in fresh if task.code.is_async]:
             self._loops.start(on_loop, self._threads.variables)
-        if len(on_loop) < len(fresh):
-            self._threads.start([task for task in fresh if not task.code.is_async])
+            fresh = [task for task in fresh if not task.code.is_async]
+        if fresh:
+            self._threads.start(fresh)
 
     def let_quick_steps_finish(self) -> None:
         self._threads.let_queue_empty()
@@ -219,22 +221,20 @@ class Runner:
             return self._begin_items(run, list(move.open), fresh)
         if self._items and (items := self._items.pop(run, None)):
             self._abandon(list(items.under_way.values()))
-        if move.action is Action.JOIN:
+        if move.action is _JOIN:
             task = self._background[run].get((move.step.name, move.visit))
         else:
             task = self._new_task(run, move, fresh)
         if task is None:  # A route led to a step whose code is not here.
             return self.results.append((run, None))
         self._awaited[run] = task
-        return self._take_result(task) if task.finished or task.abandoned else None
+        return self._note_end(task) if task.finished or task.abandoned else None
 
     def _begin_items(self, run: Run, open_items: list[int], fresh: list[Task]) -> None:
         items = self._items.setdefault(run, ItemTasks())
         self._abandon(items.take_closed(open_items))
         for item in () if items.is_leaving or self.stopping or self.interrupt else open_items:
-            if item not in items.under_way and (
-                task := self._new_task(run, run.assignment.move._replace(item=item), fresh)
-            ):
+            if item not in items.under_way and (task := self._new_task(run, run.assignment.move.for_item(item), fresh)):
                 items.under_way[item] = task
         if not items.under_way:
             self.results.append((run, None))
@@ -256,7 +256,8 @@ class Runner:
 
     def _note_end(self, task: Task) -> None:
         if self._awaited.get(task.run) is task:
-            self._take_result(task)
+            del self._awaited[task.run]
+            self.results.append((task.run, self._outcome_of(task)))
         elif items := self._items.get(task.run):
             items.note_end(task)
 
@@ -289,10 +290,6 @@ class Runner:
         task.abandoned = True
         self._timed.pop(task, None)
         self._note_end(task)
-
-    def _take_result(self, task: Task) -> None:
-        del self._awaited[task.run]
-        self.results.append((task.run, self._outcome_of(task)))
 
     def _outcome_of(self, task: Task) -> Outcome | None:
         run, outcome = task.run, task.timed_out if task.abandoned else task.outcome

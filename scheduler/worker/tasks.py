@@ -157,15 +157,15 @@ class Task:
     def _may_run(self) -> bool:
         if self.run.term and self.run.term.is_over:
             return False  # The process was frozen past its lease, and another may have run this step since.
-        self.outcome = self.run.check_input()
+        self.outcome = None if self.run.input_checked else self.run.check_input()
         return self.outcome is None and not self.abandoned
 
     def _call(self) -> Awaitable[Any] | None:
         """Returns what is left to await."""
         move, code, context = self.move, self.code, self.context
-        if move.step.filtered and move.item is None and code.when and not _passes(code.when(context)):
+        if code.when and move.step.filtered and move.item is None and not _passes(code.when(context)):
             self.outcome = Filtered()
-        elif move.action is Action.LIST_ITEMS and code.for_each:
+        elif code.for_each and move.action is Action.LIST_ITEMS:
             self.outcome = self._listed(code.for_each(context))
         elif not self.abandoned:  # A hook or the filter may have used up its time.
             value = code.function(context)

@@ -26,7 +26,7 @@ from ..writing.unit_of_work import UnitOfWork
 from ..writing.writer import OnConflict, Submission, Writer
 from .lease import WorkerLease
 from .pace import Pace
-from .runner import Runner
+from .runner import Result, Runner
 
 SWEEP_SECONDS = 1.0
 """Added to a lease before a lost attempt is recovered. Lower asks the database more often when idle."""
@@ -73,33 +73,27 @@ class Ticker:
         if self._deferred_at not in (None, changes) or time.monotonic() >= self.sweep_at:
             self.foreign_lanes.clear()
             self._deferred_at, self.expects_work = None, True
+        repeat = OnConflict.REPEAT
         reports = [
             Submission(
-                ReportOutcome.of(run.assignment, outcome, go_on=not stopping or runner.has_items_under_way(run)),
-                me,
-                OnConflict.REPEAT,
+                ReportOutcome.of(run.assignment, it, not stopping or runner.has_items_under_way(run)), me, repeat
             )
-            for run, outcome in results
+            for run, it in results
         ]
         self._is_draining, check_rest = check_rest, check_rest and not runner.runs
         look: Submission[Any] = Submission(_claim_nothing, me)
         if not stopping:
             look = Submission(self._planned_look(reports, capacity, check_rest), me, OnConflict.LEAVE_OUT)
         self._writer.run([*reports, look])
-        runner.results, moves = [], []
+        runner.results = []
+        moves: list[tuple[Run | None, Assignment | None]] = []
         for result, submission in zip(results, reports, strict=True):
-            if isinstance(submission.error, StoreUnavailable):
-                runner.results.append(result)
-                continue
-            if isinstance(submission.error, MissingKey) and result[1] is not None:
-                runner.results.append((result[0], None))  # Handed back, for a worker that has the key.
-                continue
-            if submission.error is not None:
-                log_error(submission.error, "Could not record a step of %r.", result[0].assignment.execution_id)
-                if result[1] is not _UNRECORDED:  # A failure spends budget, so the step cannot repeat for ever.
-                    runner.results.append((result[0], _UNRECORDED))
-                    continue
-            moves.append((result[0], None if submission.error else submission.value))
+            if submission.error is None:
+                moves.append((result[0], submission.value))
+            elif again := _to_report_instead(result, submission.error):
+                runner.results.append(again)
+            else:
+                moves.append((result[0], None))
         if look.error is not None:
             self._must_sweep = True  # The next sweep finds claims that may have landed all the same.
             runner.carry_on(moves)
@@ -216,6 +210,18 @@ class Ticker:
         if read_lanes and not (had_room and claimant.may_run_apart and not claimant.skip_ids):
             work.after_commit(lambda: setattr(self, "expects_work", True))
         return claims
+
+
+def _to_report_instead(result: Result, error: Exception) -> Result | None:
+    run, outcome = result
+    if isinstance(error, StoreUnavailable):
+        return result
+    if isinstance(error, MissingKey) and outcome is not None:
+        return run, None  # Handed back, for a worker that has the key.
+    log_error(error, "Could not record a step of %r.", run.assignment.execution_id)
+    return (
+        None if outcome is _UNRECORDED else (run, _UNRECORDED)
+    )  # A failure spends budget, so it cannot go on for ever.
 
 
 def _guarded_lanes(work: UnitOfWork) -> set[str]:

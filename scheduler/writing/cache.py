@@ -53,13 +53,14 @@ class AggregateCache:
             self.aggregates.pop(stream, None)
             self.unclaimed.discard(stream)
 
-    def keep_or_evict(self, streams: Iterable[str], now: datetime) -> None:
+    def keep_or_evict(self, streams: set[str], now: datetime) -> None:
+        self.unclaimed -= streams
         for stream in streams:
             aggregate = self.aggregates.get(stream)
-            self.unclaimed.discard(stream)
-            if aggregate is None and stream != LedgerState.prefix:
-                self.aggregates.pop(stream, None)
-            elif type(aggregate) is ExecutionState and not aggregate.claim:
+            if type(aggregate) is not ExecutionState:
+                if aggregate is None and stream != LedgerState.prefix:
+                    self.aggregates.pop(stream, None)
+            elif not aggregate.claim:
                 if self.claims_work and len(self.unclaimed) < _MOST_UNCLAIMED and _is_small_and_due(aggregate, now):
                     self.unclaimed.add(stream)
                 else:
@@ -72,5 +73,4 @@ def _is_small_and_due(execution: ExecutionState, now: datetime) -> bool:
         return False
     if execution.version > _MOST_EVENTS_UNCLAIMED:
         return False
-    outputs = sum(len(result.output or b"") for result in progress.results.values())
-    return len(execution.input or b"") + outputs < _MOST_BYTES_UNCLAIMED
+    return len(execution.input or b"") + progress.size < _MOST_BYTES_UNCLAIMED

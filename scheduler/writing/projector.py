@@ -1,9 +1,11 @@
 """Works out what a commit's events change in the projections, the lanes and the guards."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from itertools import groupby
+from operator import attrgetter
 
 from ...domain import events as e
 from ...domain.aggregate import Aggregate
@@ -27,7 +29,8 @@ RECHECK_MICROS = 60_000_000
 """How often workers try to read an execution that is set aside."""
 
 
-class Before(NamedTuple):
+@dataclass(slots=True)
+class Before:
     """An execution as the tables have it."""
 
     tally: Tally | None = None  # None for one that this commit starts.
@@ -37,11 +40,6 @@ class Before(NamedTuple):
     group: str | None = None
     share: str | None = None
     tag_sources: tuple[object, ...] | None = None
-
-    @classmethod
-    def of(cls, it: ExecutionState) -> "Before":
-        sources = () if it.unreadable else tag_sources(it)  # One that cannot be read may have any tags.
-        return cls(tally_of(it), due_at(it), ended_attempts(it), it.claim, it.group, it.share, sources)
 
 
 _NEW = Before()
@@ -75,8 +73,13 @@ class Projector:
         self._wakes_all = False
 
     def before_change(self, it: ExecutionState) -> None:
-        if it not in self.changed:
-            self.changed[it] = Before.of(it) if it.version else _NEW
+        if it in self.changed:
+            return
+        if not it.version:
+            self.changed[it] = _NEW
+            return
+        sources = () if it.unreadable else tag_sources(it)  # One that cannot be read may have any tags.
+        self.changed[it] = Before(tally_of(it), due_at(it), ended_attempts(it), it.claim, it.group, it.share, sources)
 
     def note(self, aggregate: Aggregate, event: e.Event) -> None:
         """An event of a flow, or of the ledger, may release held work or call for maintenance."""
@@ -104,29 +107,8 @@ class Projector:
         wakes = _Wakes()
         for asked in changes.lanes_woken:  # One statement may not name a lane twice.
             wakes.lane(asked.key, asked.wake_at)
-        for execution, before in self.changed.items():
-            if row := due_row(execution):
-                changes.due.append(row)
-                if row.hold == NOT_HELD:
-                    wakes.lane(row.lane, row.due_at)
-                elif execution.set_aside:
-                    wakes.lane(Lane(execution.flow, SET_ASIDE).key, now + RECHECK_MICROS)
-            elif before.due_at:
-                changes.due_removed.append(execution.position)
-            flow = flow_named(execution.flow)
-            if flow and execution.pending and execution.pending.hold and (lane := deadline_lane(execution, flow)):
-                wakes.lane(lane.key, lane.wake_at)
-            origin = execution.origin
-            if (
-                origin.batch
-                and execution.status not in LIVE
-                and (not before.tally or before.tally[1] != execution.status)
-            ):
-                wakes.batch(children_lane(execution.flow, origin.batch, origin.parent or ""), now)
-            if not flow or counts_running(flow) or execution.group or before.group:
-                wakes.limits_of(execution, before, bool(flow and flow.policy.concurrency.sequential), row)
-            if flow and flow.policy.retention is not None and not (row or execution.claim):
-                wakes.lane(Lane(flow.id, RETENTION).key, to_micros(execution.changed_at + flow.policy.retention))
+        for name, executions in groupby(self.changed, attrgetter("flow")):
+            self._schedule(changes, wakes, now, flow_named(name), executions)
         for flow, needs_review in self.flows.items():
             changes.flows_woken.append((flow.id, now))
             if flow.defined_at < 0 and flow.defined_in == 1:
@@ -143,6 +125,35 @@ class Projector:
             changes.all_woken = [now]
         wakes.write(changes, now)
 
+    def _schedule(
+        self, changes: Changes, wakes: "_Wakes", now: int, flow: FlowState | None, executions: Iterable[ExecutionState]
+    ) -> None:
+        """Without a `flow`, it cannot be read, and may have any limits."""
+        has_limits, retention = not flow or counts_running(flow), flow.policy.retention if flow else None
+        for execution in executions:
+            before, pending = self.changed[execution], execution.pending
+            if row := due_row(execution) if pending else None:
+                changes.due.append(row)
+                if row.hold == NOT_HELD:
+                    wakes.lane(row.lane, row.due_at)
+                elif execution.set_aside:
+                    wakes.lane(Lane(execution.flow, SET_ASIDE).key, now + RECHECK_MICROS)
+            elif before.due_at:
+                changes.due_removed.append(execution.position)
+            if pending and pending.hold and flow and (lane := deadline_lane(execution, flow)):
+                wakes.lane(lane.key, lane.wake_at)
+            origin = execution.origin
+            if (
+                origin.batch
+                and execution.status not in LIVE
+                and (not before.tally or before.tally[1] != execution.status)
+            ):
+                wakes.batch(children_lane(execution.flow, origin.batch, origin.parent or ""), now)
+            if has_limits or execution.group or before.group:
+                wakes.limits_of(execution, before, bool(flow and flow.policy.concurrency.sequential), row)
+            if retention is not None and not (row or execution.claim):
+                wakes.lane(Lane(execution.flow, RETENTION).key, to_micros(execution.changed_at + retention))
+
     def _list(self, changes: Changes) -> None:
         tallies: dict[Tally, int] = {}
         activity: list[tuple[int, str]] = []
@@ -156,7 +167,7 @@ class Projector:
                 if before.tag_sources is not None:
                     changes.labels_cleared.append(execution.position)
                 changes.labels += [(tag, execution.position) for tag in tags_of(execution)]
-            if execution.attempts:
+            if ended_attempts(execution) > before.ended_attempts:
                 activity += activity_of(execution, skip=before.ended_attempts)
         changes.tallies = [(*tally, change) for tally, change in tallies.items() if change]
         changes.activity = [(*key, count) for key, count in Counter(activity).items()] if activity else []

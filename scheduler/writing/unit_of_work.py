@@ -23,10 +23,11 @@ from ...projections.tables.tags import debounce_tag
 from ..ports import Loaded, Store
 from .breaker_states import BreakerStates
 from .cache import AggregateCache
-from .changes import Changes, Head, Holding, WorkerRow
+from .changes import Changes, Head, WorkerRow
 from .commit_log import log_once
 from .encrypting import KeyedWork, encrypt
 from .guards import debounce_guard, resumptions_guard
+from .leases import Leases
 from .projector import Projector
 from .rate_windows import RateWindows
 
@@ -48,7 +49,7 @@ class UnitOfWork(KeyedWork):
         self.records: list[Recorded] = []
         self.payload_bytes = 0
         self.outlines: dict[bytes | None, str] = {}  # Of its failures, by payload, for the Python log.
-        self.used: list[str] = []  # A stream each time that a command uses it.
+        self.used: list[str] = []  # The streams that the present command has used.
         self.tables = Changes()  # What commands check and write that does not follow from their events.
         self.projector = Projector()
         self.is_divisible = True  # What it does to one execution does not rest on what it does to another.
@@ -59,8 +60,8 @@ class UnitOfWork(KeyedWork):
         self._unreadable: dict[str, Exception] = {}
         self._breakers: BreakerStates | None = None
         self._rates: RateWindows | None = None
-        self._leases: dict[str, WorkerRow | None] = {}
-        self._holdings: dict[tuple[str, str], Holding] = {}
+        self._leases: Leases | None = None
+        self._flows: dict[str, FlowState] = {}
         self._guards_read_at: int | None = None
         self._callbacks: list[Callable[[], object]] = []
 
@@ -68,14 +69,14 @@ class UnitOfWork(KeyedWork):
 
     def record(self, aggregate: Aggregate, event: Event, payload: bytes | None = None) -> None:
         stream, version, at = aggregate.stream, aggregate.version + 1, self.now  # A read would move the clock on.
-        if payload is not None and self._cache.may_be_encrypted:
-            self._check_payload_of(event)
+        if payload is not None:
+            if self._cache.may_be_encrypted:
+                self._check_payload_of(event)
+            self.payload_bytes += len(payload)
         if version == 1:
             self._begin_stream(aggregate)
         recorded = new_recorded((stream, version, -len(self.records) - 1, at, self.by, event, payload))
         self.records.append(recorded)
-        if payload is not None:
-            self.payload_bytes += len(payload)
         if type(event) in UNLISTED:
             aggregate.apply(recorded)
         elif type(aggregate) is ExecutionState:
@@ -90,6 +91,9 @@ class UnitOfWork(KeyedWork):
 
     def find_execution(self, id: str) -> ExecutionState | None:
         return self._find(ExecutionState, ExecutionState.prefix + id)
+
+    def execution(self, id: str) -> ExecutionState:
+        return self._find(ExecutionState, ExecutionState.prefix + id) or super().execution(id)
 
     def is_taken(self, id: str) -> bool:
         self.is_divisible = False
@@ -116,6 +120,9 @@ class UnitOfWork(KeyedWork):
 
     def find_flow(self, name: str) -> FlowState | None:
         return self._find(FlowState, FlowState.prefix + name)
+
+    def flow(self, name: str) -> FlowState:
+        return self._flows.get(name) or self._flows.setdefault(name, super().flow(name))
 
     def readable_flow(self, name: str) -> FlowState | None:
         """For a command that serves many flows, which one that cannot be read must not stop."""
@@ -225,12 +232,10 @@ class UnitOfWork(KeyedWork):
     def check_lease(self, worker: str, as_read: WorkerRow | None) -> None:
         self.tables.leases_read.append((worker, as_read.heartbeats if as_read else -1))
 
-    def renew_lease(self, row: WorkerRow, holdings: Iterable[Holding] = ()) -> None:
-        self._leases[row.id] = row
-        self._holdings.update({(each.worker, each.flow): each for each in holdings})
-
-    def end_lease(self, worker: str) -> None:
-        self._leases[worker] = None
+    @property
+    def leases(self) -> Leases:
+        self._leases = self._leases or Leases()
+        return self._leases
 
     def set_memo(self, name: str, position: int = 0, value: str = "") -> None:
         self.tables.memos = [*(each for each in self.tables.memos if each[0] != name), (name, position, value)]
@@ -249,9 +254,7 @@ class UnitOfWork(KeyedWork):
         if self._rates:
             self._rates.add_to(changes, self.now)
         if self._leases:
-            changes.leases = [row for row in self._leases.values() if row]
-            changes.workers_removed = [worker for worker, row in self._leases.items() if row is None]
-            changes.holdings = list(self._holdings.values())
+            self._leases.add_to(changes)
         changes.records = self.records
         if self._time_bound > self._cache.time_bound and self.records:
             changes.time_bounds = [(-1, self._time_bound)]
@@ -304,7 +307,7 @@ class UnitOfWork(KeyedWork):
         if self._has_sealed:
             self._cache.clear()
         self._cache.evict(self._unreadable)
-        self._cache.keep_or_evict(self._versions.keys() | self._loaded, self.now)
+        self._cache.keep_or_evict(self._loaded.union(self._versions), self.now)
 
     def _with_checks(self, changes: Changes) -> Changes:
         changes.versions = list(self._versions.items())

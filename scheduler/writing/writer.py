@@ -51,11 +51,11 @@ class OnConflict(Enum):
 class Submission(Generic[T]):
     __slots__ = ("by", "command", "done", "error", "on_conflict", "used", "value")
     value: T
+    used: list[str]  # The streams that it used, the last time that it ran.
 
     def __init__(self, command: Command[T], by: str, on_conflict: OnConflict = OnConflict.REPEAT_ALL) -> None:
         self.command, self.by, self.on_conflict, self.done = command, by, on_conflict, False
         self.error: Exception | None = None
-        self.used = slice(0)  # Its part of `UnitOfWork.used`.
 
     def result(self) -> T:
         if self.error is not None:
@@ -172,7 +172,8 @@ class Writer:
     ) -> list[Submission[Any]]:
         ran = []
         for submission in submissions:
-            recorded, used, work.by = len(work.records), len(work.used), submission.by
+            recorded, work.by = len(work.records), submission.by
+            work.used = submission.used = []
             try:
                 submission.value, submission.error = submission.command(work), None
             except StoreUnavailable:
@@ -185,10 +186,10 @@ class Writer:
                     self._send(checks, patience)
                     submission.done = True
                     raise _Spoiled from error
-            submission.used = slice(used, len(work.used))
             ran.append(submission)
             if work.payload_bytes > MAX_COMMIT_PAYLOAD_BYTES or len(work.records) > MAX_COMMIT_EVENTS:
                 break
+        work.used = []
         return ran
 
     def _commit(
@@ -203,7 +204,7 @@ class Writer:
                 return self._send(changes, patience)
             except StaleRead as conflict:
                 stale = conflict.keys
-                affected = [submission for submission in ran if not stale.isdisjoint(work.used[submission.used])]
+                affected = [submission for submission in ran if not stale.isdisjoint(submission.used)]
                 if (
                     not work.is_divisible
                     or not _are_executions(stale)

@@ -224,7 +224,7 @@ class Sqlite(Database):
         self.patiently(lambda: _execute(connection, "BEGIN IMMEDIATE"))
 
     def end_exclusive(self, connection: sa.Connection) -> None:
-        super().end_exclusive(connection)
+        _execute(connection, "COMMIT")
         if self._wal_size() > WAL_BYTES:
             try:
                 self._checkpoint(connection)

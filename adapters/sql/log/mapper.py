@@ -56,15 +56,6 @@ class OrjsonTranscoder(Transcoder):
         return orjson.loads(data)
 
 
-class _Shared:
-    """By the events of one commit. Most are equal, and each call for random bytes lets go of the GIL."""
-
-    def __init__(self, count: int, key: str | None = None) -> None:
-        self.states: dict[tuple[int, datetime, str], bytes] = {}
-        self.salts, self.salts_used = os.urandom(SALT_BYTES * count), 0
-        self.key, self.nonces = key, os.urandom(SALT_BYTES * count) if key else b""
-
-
 class LedgerMapper(Mapper[str]):
     """A cipher covers payloads alone, with their salt, and their digests are of the plain text.
 
@@ -80,29 +71,37 @@ class LedgerMapper(Mapper[str]):
 
     def to_stored_events(self, records: Sequence[Recorded], key: str | None = None) -> list[LogRow]:
         """Those of one commit. The last says how many they are, since the log shows that in no other way."""
-        shared, to_stored_event = _Shared(len(records), key), self.to_stored_event
-        rows = [to_stored_event(each, shared) for each in records]
+        rows = self._rows_of(records, key)
         if rows:
             rows[-1].state = b'%b,"commit":%d}' % (rows[-1].state[:-1], len(rows))
         return rows
 
-    def to_stored_event(self, domain_event: Any, shared: _Shared | None = None) -> LogRow:
-        stream, version, position, at, by, event, payload = domain_event
-        shared = shared or _Shared(1)
-        state = shared.states.get(key := (id(event), at, by))
-        if state is None:
-            # Only the event's own None is left out. A policy keeps its nulls, so that no default can replace one.
-            fields = {name: value for name, value in event.__dict__.items() if value is not None}
-            state = self.transcoder.encode({"v": event.schema_version, "at": at, "by": by, **fields})
-            shared.states[key] = state
-        if payload is not None:
-            shared.salts_used = end = shared.salts_used + SALT_BYTES
-            payload = shared.salts[end - SALT_BYTES : end] + payload
-            state = b'%b,"payload":"%b"}' % (state[:-1], (digest := payload_digest(payload)).encode())
-            if shared.key and self.cipher:
-                context, nonce = event_context(stream, version, digest), shared.nonces[end - NONCE_BYTES : end]
-                payload = self.cipher.encrypt(payload, context, shared.key, nonce)
-        return LogRow(position, stream, version, type(event).__name__, state, payload)
+    def to_stored_event(self, domain_event: Any) -> LogRow:
+        return self._rows_of([domain_event], None)[0]
+
+    def _rows_of(self, records: Sequence[Recorded], key: str | None) -> list[LogRow]:
+        """Most events of one commit are equal, and each call for random bytes lets go of the GIL."""
+        encoded: dict[tuple[int, datetime, str], tuple[str, bytes]] = {}
+        size, cipher = SALT_BYTES * len(records), self.cipher if key else None
+        rows, salts, nonces, end = [], os.urandom(size), os.urandom(size) if cipher else b"", 0
+        for stream, version, position, at, by, event, payload in records:
+            same = id(event), at, by
+            name, state = encoded.get(same) or encoded.setdefault(same, self._encode(event, at, by))
+            if payload is not None:
+                end += SALT_BYTES
+                payload = salts[end - SALT_BYTES : end] + payload
+                digest = payload_digest(payload)
+                state = b"".join((state[:-1], b',"payload":"', digest.encode(), b'"}'))
+                if cipher:
+                    context = event_context(stream, version, digest)
+                    payload = cipher.encrypt(payload, context, key, nonces[end - NONCE_BYTES : end])
+            rows.append(LogRow(position, stream, version, name, state, payload))
+        return rows
+
+    def _encode(self, event: Event, at: datetime, by: str) -> tuple[str, bytes]:
+        """Only the event's own None is left out. A policy keeps its nulls, so that no default can replace one."""
+        fields = {name: value for name, value in event.__dict__.items() if value is not None}
+        return type(event).__name__, self.transcoder.encode({"v": event.schema_version, "at": at, "by": by, **fields})
 
     def to_domain_event(self, stored_event: StoredEvent) -> Any:
         row: LogRow = stored_event  # type: ignore[assignment]

@@ -58,7 +58,7 @@ class Recorder(ApplicationRecorder):
 
     def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> Positions:
         """`changes=` has what else the commit checks and writes. A check that fails raises `StaleRead`."""
-        events = [each if type(each) is LogRow else _as_row(each) for each in stored_events]
+        events: Sequence[Any] = stored_events if "changes" in kwargs else list(map(_as_row, stored_events))
         changes: Changes = kwargs.get("changes") or Changes()
         if not self._id_is_final:
             self._check_ledger_id(changes)
@@ -165,4 +165,6 @@ class Tail(Subscription[Recorder]):
 
 
 def _as_row(event: StoredEvent) -> LogRow:
+    if type(event) is LogRow:
+        return event
     return LogRow(0, str(event.originator_id), event.originator_version, event.topic, event.state, None)
