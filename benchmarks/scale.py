@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import itertools
 import multiprocessing
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -172,29 +173,36 @@ def command(new_url):
 
 
 def tenants(new_url):
-    """A rate for each tenant: its claims beside few and many tenants that are at their limits, and spread over them."""
-    for count in (30, 30_000):
-        with Ledger(new_url()) as ledger:
-            flow = steps("limited")
-            flow.policy = presets.default().replace(rate={"limit": 1, "per": "1h", "label": "tenant"})
-            held = [{"tenant": f"held-{number % count}"} for number in range(60_000)]
-            ledger.register(flow)
-            ledger.start_many("limited", range(len(held)), labels=held)
+    """A rate for each tenant: claims beside few and many tenants that are at their limits, and spread over them."""
+    counts, fresh = (30, 30_000), map(str, itertools.count())
+
+    def limited(ledger, limit):
+        flow = steps("limited")
+        flow.policy = presets.default().replace(rate={"limit": limit, "per": "1h", "label": "tenant"})
+        ledger.register(flow)
+        return ledger
+
+    def start(ledger, names):
+        ledger.start_many("limited", names, labels=[{"tenant": name} for name in names])
+
+    def one_each(ledger, executions):
+        start(ledger, list(itertools.islice(fresh, executions)))
+        ledger.drain()
+
+    with Ledger(new_url()) as few, Ledger(new_url()) as many:
+        for ledger, count in zip((few, many), counts, strict=True):
+            start(limited(ledger, 1), [f"held-{number % count}" for number in range(60_000)])
             ledger.drain()
-
-            def one_each(names, ledger=ledger):
-                ledger.start_many("limited", names, labels=[{"tenant": name} for name in names])
-                ledger.drain()
-
-            fresh = (str(number) for number in itertools.count())
-            [lone] = side_by_side([lambda fresh=fresh: one_each([next(fresh)])], 200)
-            [batch] = side_by_side([lambda fresh=fresh: one_each(list(itertools.islice(fresh, 1000)))], 5)
+        lone = side_by_side([partial(one_each, ledger, 1) for ledger in (few, many)], 300)
+        batch = side_by_side([partial(one_each, ledger, 1000) for ledger in (few, many)], 15)
+    times = {count: [] for count in counts}
+    for count in counts * 3:
         with Ledger(new_url()) as ledger:
-            flow.policy = flow.policy.replace(rate={"limit": 1000})
-            ledger.register(flow)
-            ledger.start_many("limited", range(30_000), labels=held[:30_000])
-            spread = 30_000 / seconds(ledger.drain)
-        beside = f"a lone execution {lone:.1f} ms, and {1e6 / batch:,.0f}/s in batches"
+            start(limited(ledger, 1000), [str(number % count) for number in range(30_000)])
+            times[count].append(seconds(ledger.drain))
+    for count, one, thousand in zip(counts, lone, batch, strict=True):
+        beside = f"a lone execution {one:.2f} ms, and {1e6 / thousand:,.0f}/s in batches"
+        spread = 30_000 / statistics.median(times[count])
         yield f"{count:,} tenants: beside their 60,000, {beside}; 30,000 spread over them {spread:,.0f}/s"
 
 

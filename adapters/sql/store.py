@@ -5,7 +5,8 @@ import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import get_args
+from operator import attrgetter
+from typing import Any, get_args
 
 import sqlalchemy as sa
 from eventsourcing.persistence import IntegrityError
@@ -15,7 +16,7 @@ from ...domain.events import Event
 from ...domain.flow.state import FlowState, LedgerState
 from ...domain.policy.admission import Running
 from ...domain.times import as_utc, to_micros
-from ...projections.tables.due import DueRow
+from ...projections.tables.due import DueRow, new_due_row
 from ...projections.tables.tags import Standing, batch_tag
 from ...scheduler.clock import Clock
 from ...scheduler.ports import Backlog, Batch, Histories, InboxRow, RateRow
@@ -28,6 +29,8 @@ from .log.inbox_reader import InboxReader
 from .log.mapper import LedgerMapper
 from .queries import scheduler_queries as q
 from .scrubbing import Scrubber
+
+_IN_TURN = attrgetter("hold", "due_at", "position")
 
 
 class SqlStore:
@@ -166,16 +169,16 @@ class SqlStore:
         return next(map(LaneRow._make, self._query(q.LANES, {"keys": [key]})), None)
 
     def due_rows(self, counts: Mapping[str, int], now: int) -> list[DueRow]:
-        rows = self._query(q.FIRST_ROWS, *({"lane": key, "most": most} for key, most in counts.items()))
-        return [row for row in map(DueRow._make, rows) if row.due_at <= now]
+        rows = map(new_due_row, self._query(q.FIRST_ROWS, *_by_count(counts)))
+        return sorted((row for row in rows if row.due_at <= now), key=_IN_TURN)
 
     def reserve(self, counts: Mapping[str, int], now: int) -> list[DueRow]:
         given = {"now": now, "real_now": to_micros(self.database.now()), "owner": self._owner + os.getpid()}
         rows = self._query(q.RESERVE, *({"lane": key, "most": most, **given} for key, most in counts.items()))
-        return sorted(map(DueRow._make, rows), key=lambda row: (row.hold, row.due_at, row.position))
+        return sorted(map(new_due_row, rows), key=_IN_TURN)
 
     def not_held_by(self, key: str, reason: str, limit: int) -> list[DueRow]:
-        return list(map(DueRow._make, self._query(q.NOT_HELD_BY, {"lane": key, "reason": str(reason), "most": limit})))
+        return list(map(new_due_row, self._query(q.NOT_HELD_BY, {"lane": key, "reason": str(reason), "most": limit})))
 
     # The execution list
 
@@ -212,8 +215,8 @@ class SqlStore:
     # Rates, breakers and workers
 
     def rates(self, lookbacks: Mapping[str, int], now: int) -> list[RateRow]:
-        calls = ({"key": key, "most": most, "now": now} for key, most in lookbacks.items())
-        return list(map(RateRow._make, self._query(q.RATE, *calls)))
+        rows = {row[0]: row[1:] for row in self._query(q.RATES, *_by_count(lookbacks, now=now))}
+        return [RateRow(*rows[key]) for key in lookbacks]
 
     def breaker(self, flow: str) -> tuple[int, int | None]:
         return next(((failures, at) for failures, at in self._query(q.BREAKER, {"flow": flow})), (0, None))
@@ -223,3 +226,11 @@ class SqlStore:
 
     def holdings(self, flows: Collection[str]) -> list[Holding]:
         return list(map(Holding._make, self._query(q.HOLDINGS, {"keys": list(flows)})))
+
+
+def _by_count(counts: Mapping[str, int], **others: int) -> list[dict[str, Any]]:
+    """One call of a query for all the keys that have the same count."""
+    keys: dict[int, list[str]] = {}
+    for key, most in counts.items():
+        keys.setdefault(most, []).append(key)
+    return [{"keys": same, "most": most, **others} for most, same in keys.items()]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
-from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from .. import events as e
@@ -23,32 +23,43 @@ if TYPE_CHECKING:
     from .walk import Walk
 
 _NONE: frozenset[Visit] = frozenset()
+_PLAIN_KEYS = Keys()
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class ExecutionState(Aggregate):
     prefix = "e:"
     _folds = folds_in(life, attempts, steps, decisions, repairs, waits)
 
-    origin: e.ExecutionStarted
-    flow: str
-    position: int  # Of its first event; this orders executions.
-    started_at: datetime
-    changed_at: datetime
-    status: Status
-    input: bytes | None  # As steps get it.
-    given_input: bytes | None  # As it was started, which is what a repeated start is compared with.
-    stated_input: bytes | None  # As it was started or last corrected, without the defaults of its type.
-    labels: dict[str, str] | None
-    named_in: int  # The version of the flow whose names its steps' results, budgets and keys go by.
+    id: str
 
-    # Most executions never set these, so they start as class attributes.
+    # Its first event sets these.
+    origin: e.ExecutionStarted = field(init=False)
+    flow: str = field(init=False)
+    position: int = field(init=False)  # Of its first event; this orders executions.
+    started_at: datetime = field(init=False)
+    changed_at: datetime = field(init=False)
+    status: Status = field(init=False)
+    input: bytes | None = field(init=False)  # As steps get it.
+    given_input: bytes | None = field(init=False)  # As it was started, which is what a repeated start is compared with.
+    stated_input: bytes | None = field(
+        init=False
+    )  # As it was started or last corrected, without the defaults of its type.
+    labels: dict[str, str] | None = field(init=False)
+    named_in: int = field(init=False)  # The version of the flow whose names its steps' results, budgets and keys go by.
+
+    attempts: list[Attempt] = field(default_factory=list)
+    progress: Progress = field(default_factory=Progress)
+    spent: Spent = field(default_factory=Spent)
+    broken_claims: dict[int, int] = field(default_factory=dict)  # Claim to attempt, where a late report may still come.
+    answers: dict[str, e.Decision] = field(default_factory=dict)  # To manual requests, by command id.
     pending: Pending | None = None
     failure: Failure | None = None
     decision: e.Decision | None = None  # The one that explains its present state.
-    undecided = False  # An attempt has ended and its decision is owed.
+    undecided: bool = False  # An attempt has ended and its decision is owed.
     asked: e.Request | None = None  # A request whose decision is owed.
     closing: Reason | None = None  # A person's act that ends whatever is pending.
-    claim = 0  # The version of the event that gave a worker the attempt; 0 when none has it.
+    claim: int = 0  # The version of the event that gave a worker the attempt; 0 when none has it.
     group: str | None = None
     share: str | None = None
     rate_share: str | None = None
@@ -59,31 +70,26 @@ class ExecutionState(Aggregate):
     begun: Pending | None = None  # The automatic rerun or recovery that this attempt is, until a step of it has ended.
     wait: Wait | None = None
     signals: Signals | None = None
-    children: Mapping[str, Call] = MappingProxyType({})  # Every batch that it has started, by its name.
-    owes_undo = False  # It has come to rest, and the grant of its undo steps is owed.
-    parent_undone = False
+    children: Mapping[str, Call] = field(default_factory=dict)  # Every batch that it has started, by its name.
+    owes_undo: bool = False  # It has come to rest, and the grant of its undo steps is owed.
+    parent_undone: bool = False
     cause: Failure | None = None  # What it had failed by when undoing began.
-    keys = Keys()
-    replays: Mapping[str, e.ReplayGranted] = MappingProxyType({})  # By the id of each.
-    losses_in_a_row = 0
-    switched_flow_off = False
+    keys: Keys = _PLAIN_KEYS
+    replays: Mapping[str, e.ReplayGranted] = field(default_factory=dict)  # By the id of each.
+    losses_in_a_row: int = 0
+    switched_flow_off: bool = False
     handler_execution: str | None = None
-    purged = False
-    has_payloads = True  # Other than the note of its last purge.
-    has_purge_note = False
-    preserved = False  # It is under a legal hold.
-    set_aside = False
+    purged: bool = False
+    has_payloads: bool = True  # Other than the note of its last purge.
+    has_purge_note: bool = False
+    preserved: bool = False  # It is under a legal hold.
+    set_aside: bool = False
     suspended: Suspended | None = None
     unreadable: Exception | None = None  # If so, this state only stands in for the real one.
     walk: Walk | None = None  # A memo: derived from the rest, and only ever saves time.
 
-    def __init__(self, id: str) -> None:
-        super().__init__(id)
-        self.attempts: list[Attempt] = []
-        self.progress = Progress()
-        self.spent = Spent()
-        self.broken_claims: dict[int, int] = {}  # Claim to attempt, where a late report may still come.
-        self.answers: dict[str, e.Decision] = {}  # To manual requests, by command id.
+    def __post_init__(self) -> None:
+        Aggregate.__init__(self, self.id)
 
     @property
     def mid_attempt(self) -> bool:

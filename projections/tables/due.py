@@ -6,7 +6,7 @@ so the scheduler judges a lane once, and takes lanes in turn.
 
 from collections.abc import Iterable
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -78,6 +78,10 @@ class DueRow(NamedTuple):
     due_at: int
 
 
+new_due_row = partial(tuple.__new__, DueRow)
+"""From a tuple of all the fields, in half the time of the constructor."""
+
+
 def due_at(execution: ExecutionState) -> datetime | None:
     """None where only another event can make it due, so that it has no row and costs workers nothing."""
     pending = execution.pending
@@ -95,7 +99,7 @@ def due_row(execution: ExecutionState) -> DueRow | None:
     if pending is None or due_at(execution) is None:
         return None
     hold = pending.hold or NOT_HELD
-    return DueRow(execution.position, execution.id, lane_of(execution), hold, to_micros(pending.due_at))
+    return new_due_row((execution.position, execution.id, lane_of(execution), hold, to_micros(pending.due_at)))
 
 
 def lane_of(execution: ExecutionState) -> str:

@@ -208,11 +208,12 @@ def load_due(work: UnitOfWork, rows: list[DueRow]) -> list[DueRow]:
         work.evict_if(row.id, lambda cached, row=row: due_row(cached) != row)  # type: ignore[misc]
     loaded = set(work.preload_some([row.id for row in rows]))
     rows = [row for row in rows if row.id in loaded]
+    overlong = set(filter(is_overlong, {row.lane for row in rows}))
     for row in rows:
         execution = work.execution(row.id)
         if execution.unreadable and execution.pending:
             set_aside_if_unreadable(work, execution)
-        elif is_overlong(row.lane):
+        elif row.lane in overlong:
             work.projector.before_change(execution)  # Its row moves to the lane with the shortened key.
     return rows
 

@@ -22,7 +22,7 @@ from .holds import DueLane, Holds, is_in_lane, load_due
 
 T = TypeVar("T")
 
-LANES_PER_LOOK = 128
+LANES_PER_LOOK = 256
 """Higher shares a tick among more flows, and reads more rows that it has no room for."""
 
 _turns = count(1)
@@ -118,22 +118,23 @@ class Look:
     def _serve(self, open_lanes: list[DueLane]) -> None:
         work, queues = self._work, self._queues(open_lanes)
         asked = self._reserve(queues)
-        chosen: dict[DueRow, DueLane] = {}
-        ahead: list[DueRow] = []
+        chosen: dict[str, DueLane] = {}  # By id.
+        wanted: list[DueRow] = []  # Those, and then the ones that it looks ahead to.
         for open_lane, row in _in_turn(_in_turn(map(self._candidates, own)) for own in queues):
             if len(chosen) == self._room:
-                if len(ahead) == self._claimant.look_ahead:
+                if len(wanted) - len(chosen) == self._claimant.look_ahead:
                     break
-                ahead += [row] if open_lane.is_plain else []
+                wanted += [row] if open_lane.is_plain else []
             elif row.id in self._claimant.skip_ids:
                 self._claims.skipped_ids.add(row.id)
-            elif self._has_room(open_lane):
-                chosen[row] = open_lane
+            elif row.id not in chosen and self._has_room(open_lane):
+                chosen[row.id] = open_lane
+                wanted.append(row)
                 self._claims.threads_taken += open_lane.thread_share
-        loaded = load_due(work, [*chosen, *ahead])
-        self._claims.reserved = [row.id for row in loaded if row not in chosen]
-        loaded = [row for row in loaded if row in chosen]
-        served = {row.id for row in loaded if self._offer(chosen[row], row)}
+        loaded = load_due(work, wanted)
+        self._claims.reserved = [row.id for row in loaded if row.id not in chosen]
+        loaded = [row for row in loaded if row.id in chosen]
+        served = {row.id for row in loaded if self._offer(chosen[row.id], row)}
         for flow in dict.fromkeys(each.flow for each in asked):
             work.after_commit(partial(setattr, flow, "last_turn", next(_turns)))
         served.update(self._claims.reserved)

@@ -340,7 +340,8 @@ def _with_given(statement: Statement, count: int, words: tuple[tuple[str, str], 
 
 @lru_cache(maxsize=64)
 def _query_sql(query: Query, words: tuple[tuple[str, str], ...]) -> str:
-    return query.sql.format(in_keys="IN (SELECT value FROM json_each(:keys))", **dict(words))
+    each_key = "json_each(:keys) AS given"
+    return query.sql.format(in_keys=f"IN (SELECT value FROM {each_key})", each_key=each_key, **dict(words))
 
 
 def _code(error: BaseException) -> int:

@@ -1,6 +1,7 @@
 """The SQL of the scheduler's reads, written once for both databases.
 
-The dialect fills in what stands in braces: the tables, and `{in_keys}`, which is membership of the list `:keys`.
+The dialect fills in what stands in braces: the tables; `{in_keys}`, which is membership of the list `:keys`; and
+`{each_key}`, which is that list as a table named `given`, with the column `value`.
 Every result column has a name of its own, since PostgreSQL returns the rows as JSON objects.
 """
 
@@ -66,7 +67,12 @@ DUE_LANE_OF_EACH_FLOW = Query(
 )
 LANES = Query("lanes", f"SELECT {_LANE} FROM {{lanes}} WHERE key {{in_keys}}")
 LANES_OF = Query("lanes_of", "SELECT key FROM {lanes} WHERE flow = :flow")
-FIRST_ROWS = Query("first_rows", _first_rows(_DUE, "true"))
+FIRST_ROWS = Query(
+    "first_rows",
+    f"SELECT {', '.join(f'own.{name}' for name in DueRow._fields)} FROM {{each_key}} CROSS JOIN {{due}} AS own "
+    "WHERE own.position {in_open}SELECT position FROM {due} WHERE lane = given.value "
+    "ORDER BY hold, due_at, position LIMIT :most{in_close}",
+)
 NOT_HELD_BY = Query("not_held_by", _first_rows(_DUE, "hold < :reason", "hold > :reason"))
 RESERVE = Query(
     "reserve",
@@ -113,12 +119,14 @@ FIRST_TAGGED = Query(
     "ORDER BY label, position LIMIT :most",
 )
 _FIRST_TAKEN = (
-    "FROM {rate_places} WHERE key = :key AND number > newest.last - :most AND until > :now ORDER BY key, number LIMIT 1"
+    "FROM {rate_places} WHERE key = newest.value AND number > newest.last - :most AND until > :now "
+    "ORDER BY key, number LIMIT 1"
 )
-RATE = Query(
-    "rate",
-    f"SELECT last, (SELECT number {_FIRST_TAKEN}) AS number, (SELECT until {_FIRST_TAKEN}) AS until "
-    "FROM (SELECT coalesce(max(number), 0) AS last FROM {rate_places} WHERE key = :key) AS newest",
+RATES = Query(
+    "rates",
+    f"SELECT value, last, (SELECT number {_FIRST_TAKEN}) AS number, (SELECT until {_FIRST_TAKEN}) AS until FROM (SELECT "
+    "value, (SELECT coalesce(max(number), 0) FROM {rate_places} WHERE key = given.value) AS last FROM {each_key} {once}) "
+    "AS newest",
 )
 BREAKER = Query("breaker", "SELECT failures, next_at FROM {gauges} WHERE flow = :flow")
 WORKERS = Query("workers", f"SELECT {', '.join(WorkerRow._fields)} FROM {{workers}}")
@@ -127,5 +135,5 @@ HOLDINGS = Query("holdings", f"SELECT {', '.join(Holding._fields)} FROM {{holdin
 QUERIES = (
     *(BACKLOG, DUE_LANES, RESERVE, DUE_LANE_OF_EACH_FLOW, LANES, LANES_OF, FIRST_ROWS, NOT_HELD_BY),
     *(RUNNING, RUNNING_AT_HEAD, OLDEST, LONGEST_AT_REST, COUNT_AT_REST, BATCH, TAGGED, FIRST_TAGGED),
-    *(RATE, BREAKER, WORKERS, HOLDINGS),
+    *(RATES, BREAKER, WORKERS, HOLDINGS),
 )

@@ -194,7 +194,8 @@ class Routines:
         return f"WITH given AS (SELECT {columns} {source}) {statement.sql.format(in_keys=in_keys, **self._words)}"
 
     def _case(self, query: Query) -> str:
-        sql = query.sql.format(in_keys="= ANY(ARRAY(SELECT jsonb_array_elements_text(_call -> 'keys')))", **self._words)
+        keys = "jsonb_array_elements_text(_call -> 'keys')"
+        sql = query.sql.format(in_keys=f"= ANY(ARRAY(SELECT {keys}))", each_key=f"{keys} AS given", **self._words)
         sql = re.sub(r"(?<=[ (]):(\w+)", lambda name: _typed("_call", repr(name[1]), _kind_of(name[1])), sql)
         return f"    WHEN '{query.name}' THEN WITH rows AS ({sql}) SELECT json_agg(rows) INTO _found FROM rows;"
 
