@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 import sqlalchemy as sa
@@ -32,6 +32,13 @@ def packed(values: Collection[str] | Collection[int]) -> str:
 def unindexed(number: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     """The same value, in a form that tempts no planner to use the column's index."""
     return number + sa.literal_column("0", sa.Integer)
+
+
+class Compiled(NamedTuple):
+    """A read in the driver's own terms. Its parameters and columns are numbers, text and bytes."""
+
+    sql: str
+    constants: dict[str, Any]
 
 
 class DuplicateKey(StoreUnavailable):
@@ -80,6 +87,14 @@ class Database(ABC):
                 return self.patiently(lambda: connection.execute(statement, parameters).all())
 
         return once_more_if_disconnected(read)
+
+    def compile(self, statement: sa.Select[Any]) -> Compiled:
+        compiled = statement.compile(dialect=self._dialect_with_names())
+        return Compiled(str(compiled), compiled.params)
+
+    def _dialect_with_names(self) -> sa.Dialect:
+        """For parameters."""
+        return self.engine.dialect
 
     @contextmanager
     def exclusive(self) -> Iterator[sa.Connection]:
@@ -189,6 +204,10 @@ class Database(ABC):
     @abstractmethod
     def query(self, query: Query, *calls: Mapping[str, Any]) -> Rows:
         """The rows for each set of parameters, one after another."""
+
+    @abstractmethod
+    def fetch(self, read: Compiled, parameters: Mapping[str, Any]) -> Rows:
+        """As `rows`, for the reads of every command, which SQLAlchemy's own work would make twice as slow."""
 
     @abstractmethod
     def insert(self, connection: sa.Connection, table: sa.Table, rows: Rows) -> None: ...

@@ -7,8 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
-from itertools import chain
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +21,9 @@ from ..log.commit_statements import CHECKS, WRITES, Position, Statement
 from ..log.mapper import LogRow
 from ..queries.scheduler_queries import Query
 from ..schema import PREFIX
-from .database import EMPTY, LOCK_WAIT_SECONDS, Database, DuplicateKey, Rows, T, packed
+from .database import EMPTY, LOCK_WAIT_SECONDS, Compiled, Database, DuplicateKey, Rows, T, packed
 from .fork_gate import forks
+from .sqlite_statements import WORDS, in_pieces, placeholders, query_sql, with_given
 
 log = logging.getLogger("rerun_ledger")
 
@@ -35,7 +35,6 @@ OLDEST_VERSION = (3, 35)  # For RETURNING.
 
 _BUSY_SECONDS = 0.01  # SQLite backs off to 100 ms, and would seldom find a busy worker's gaps; we ask again.
 _MOST_BYTES_VACUUMED = 128 * 1024 * 1024  # That takes as much memory, and holds the write lock throughout.
-_ROWS_PER_STATEMENT = 256
 _SETTINGS = (
     "synchronous = FULL",
     "fullfsync = ON",
@@ -49,8 +48,6 @@ _SETTINGS = (
 # five times as long as binding it. SQLite stores NaN as NULL.
 _NULL = math.nan
 _PLAIN: dict[object, object] = {None: _NULL, **{each: each.value for each in (*Status, *AttemptKind)}}
-_WORDS = {"least": "min", "greatest": "max", "skip_locked": "", "in_open": "IN (", "in_close": ")"}
-_WORDS |= {"hash_in_hex": "hex(hash)", "once": ""}
 
 
 class Sqlite(Database):
@@ -152,7 +149,7 @@ class Sqlite(Database):
 
     @cached_property
     def _words(self) -> tuple[tuple[str, str], ...]:
-        return (*self.table_names().items(), *_WORDS.items())
+        return (*self.table_names().items(), *WORDS.items())
 
     def commit(self, events: Sequence[LogRow], changes: Changes) -> Head:
         with self.exclusive() as connection:
@@ -194,13 +191,13 @@ class Sqlite(Database):
 
     def _run(self, connection: sa.Connection, statement: Statement, rows: Sequence[Any]) -> Rows:
         found: list[Sequence[Any]] = []
-        for count, values in _in_pieces(rows if len(statement.given) > 1 else [(each,) for each in rows]):
+        for count, values in in_pieces(rows if len(statement.given) > 1 else [(each,) for each in rows]):
             plain = tuple(map(_PLAIN.get, values, values))
-            found += _execute(connection, _with_given(statement, count, self._words), plain)
+            found += _execute(connection, with_given(statement, count, self._words), plain)
         return found
 
     def query(self, query: Query, *calls: Mapping[str, Any]) -> Rows:
-        sql = _query_sql(query, self._words)
+        sql = query_sql(query, self._words)
 
         def run(connection: sa.Connection) -> Rows:
             given = ({**call, "keys": packed(call.get("keys", ()))} for call in calls)
@@ -219,6 +216,13 @@ class Sqlite(Database):
                 connection.invalidate()  # It must not make a commit without the sync.
                 raise
             return rows
+
+    def fetch(self, read: Compiled, parameters: Mapping[str, Any]) -> Rows:
+        with self.connect() as connection:
+            return self.patiently(lambda: _execute(connection, read.sql, {**read.constants, **parameters}))
+
+    def _dialect_with_names(self) -> sa.Dialect:
+        return type(self.engine.dialect)(paramstyle="named")  # type: ignore[call-arg]
 
     def begin_exclusive(self, connection: sa.Connection) -> None:
         self.patiently(lambda: _execute(connection, "BEGIN IMMEDIATE"))
@@ -287,8 +291,8 @@ class Sqlite(Database):
 
     def insert(self, connection: sa.Connection, table: sa.Table, rows: Rows, on_conflict: str = "FAIL") -> None:
         """FAIL spares the statement journal; after a failure the whole transaction is rolled back anyway."""
-        for count, values in _in_pieces(rows):
-            sql = f"INSERT OR {on_conflict} INTO {table.name} VALUES {_placeholders(len(table.c), count)}"
+        for count, values in in_pieces(rows):
+            sql = f"INSERT OR {on_conflict} INTO {table.name} VALUES {placeholders(len(table.c), count)}"
             _execute(connection, sql, values)
 
     def among(self, column: sa.ColumnElement[Any], parameter: str) -> sa.ColumnElement[bool]:
@@ -310,38 +314,6 @@ def _execute(connection: sa.Connection, sql: str, values: Sequence[Any] | Mappin
     """Straight to the driver, since SQLAlchemy's result object costs more than a small statement."""
     driver: sqlite3.Connection = connection.connection.dbapi_connection  # type: ignore[assignment]
     return driver.execute(sql, values).fetchall()
-
-
-def _in_pieces(rows: Rows) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    """Many rows a statement: `executemany` lets go of the GIL at every row, and a busy host takes it.
-
-    The counts are few, so that their prepared statements stay in the connection's cache.
-    """
-    done = 0
-    while left := len(rows) - done:
-        count = left if left < 8 else min(1 << left.bit_length() - 1, _ROWS_PER_STATEMENT)
-        yield count, tuple(chain.from_iterable(rows[done : done + count]))
-        done += count
-
-
-@lru_cache(maxsize=128)
-def _placeholders(columns: int, rows: int) -> str:
-    return ",".join([f"({','.join('?' * columns)})"] * rows)
-
-
-@lru_cache(maxsize=512)
-def _with_given(statement: Statement, count: int, words: tuple[tuple[str, str], ...]) -> str:
-    head = "coalesce((SELECT max(position) FROM {events}), 0)".format_map(dict(words))
-    sql = statement.sql.format(in_keys="IN (SELECT key FROM given)", head=head, **dict(words))
-    columns = ", ".join(f'"{name}"' for name in statement.given)
-    sql = sql.replace("INSERT INTO", "INSERT OR FAIL INTO")
-    return f"WITH given ({columns}) AS (VALUES {_placeholders(len(statement.given), count)}) {sql}"
-
-
-@lru_cache(maxsize=64)
-def _query_sql(query: Query, words: tuple[tuple[str, str], ...]) -> str:
-    each_key = "json_each(:keys) AS given"
-    return query.sql.format(in_keys=f"IN (SELECT value FROM {each_key})", each_key=each_key, **dict(words))
 
 
 def _code(error: BaseException) -> int:

@@ -1,9 +1,10 @@
 """Reads the events of many streams at once, if need be within a limit of events and bytes."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from functools import cached_property
+from itertools import groupby, starmap
 from operator import itemgetter
-from typing import Any
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -20,9 +21,9 @@ from ....projections.tables.tags import PRESERVED
 from ....scheduler.ports import Histories, Loaded
 from ....scheduler.writing.changes import Head
 from ...archive.reader import Archive
-from ..dialects.database import Database, Rows, packed
+from ..dialects.database import Compiled, Database, Rows, packed
 from .long_histories import Cost, LongHistories
-from .mapper import LedgerMapper, LogRow, as_log_row
+from .mapper import LedgerMapper, as_log_row
 
 MOST_EVENTS, MOST_BYTES = 10_000, 16 * 1024 * 1024
 """Of one bounded read, unless a single stream has more. Higher keeps a worker from its other duties for longer."""
@@ -34,27 +35,42 @@ _INLINE_PAYLOAD_BYTES = 2048  # Larger ones are fetched once it is known that th
 _POSITION, _STREAM, _PAYLOAD, _HASH, _SIZE = 0, 1, 5, 6, 7
 
 
+class _Reads(NamedTuple):
+    one: Compiled  # Of a single stream, which is quicker to plan.
+    whole: Compiled
+    lean: Compiled  # Within the limit of events, and without large payloads.
+
+
 class HistoryReader:
     def __init__(self, database: Database, mapper: LedgerMapper, archive: Archive) -> None:
         self._database, self._mapper, self._archive = database, mapper, archive
         c = database.tables.events.c
         size, hashed = sa.func.length(c.payload), (c.position, c.stream, c.version, c.name, c.state)
         inline = sa.case((size <= _INLINE_PAYLOAD_BYTES, c.payload))
-        self.whole, small = (
-            sa.select(*hashed, payload, c.hash, size)
-            .where(database.among(c.stream, "streams"))
-            .order_by(c.stream, c.version)
-            for payload in (c.payload, inline)
+        self.whole, small, one = (
+            sa.select(*hashed, payload, c.hash, size).where(wanted).order_by(c.stream, c.version)
+            for payload, wanted in (
+                (c.payload, database.among(c.stream, "streams")),
+                (inline, database.among(c.stream, "streams")),
+                (c.payload, c.stream == sa.bindparam("streams")),
+            )
         )
-        is_early = c.version <= EARLY_EVENTS
-        self._entire = self.whole, small.limit(MOST_EVENTS)
-        self._early = self.whole.where(is_early), small.where(is_early).limit(MOST_EVENTS)
+        self._selects = one, self.whole, small.limit(MOST_EVENTS)
         self._long = LongHistories(database, mapper)
         self.read_outputs = self._long.read_outputs
 
+    @cached_property
+    def _entire(self) -> _Reads:
+        return _Reads(*map(self._database.compile, self._selects))
+
+    @cached_property
+    def _early(self) -> _Reads:
+        is_early = self._database.tables.events.c.version <= EARLY_EVENTS
+        return _Reads(*(self._database.compile(each.where(is_early)) for each in self._selects))
+
     def load(self, kind: type[Aggregate], streams: Sequence[str], bounded: bool) -> Loaded:
         is_execution = kind is ExecutionState
-        found = self._read(streams, bounded, *(self._early if is_execution else self._entire))
+        found = self._read(streams, bounded, self._early if is_execution else self._entire)
         if self._archive.is_known:
             self.add_archived(found)
         loaded, cost = Loaded({}, found.unreadable, [found.newest] if found.newest else []), Cost()
@@ -75,7 +91,7 @@ class HistoryReader:
         return loaded
 
     def read(self, streams: Sequence[str], bounded: bool = False) -> Histories:
-        return self.add_archived(self._read(streams, bounded, *self._entire))
+        return self.add_archived(self._read(streams, bounded, self._entire))
 
     def add_archived(self, found: Histories) -> Histories:
         """Looks in the archive for those that have no events. An archive that is out of reach stops no other."""
@@ -91,17 +107,19 @@ class HistoryReader:
                 del found.events[stream]
         return found
 
-    def _read(self, streams: Sequence[str], bounded: bool, whole: sa.Select[Any], lean: sa.Select[Any]) -> Histories:
-        if not bounded or len(streams) == 1:
-            return self.decode(streams, self._rows(whole, streams))
-        rows = self._rows(lean, streams)
+    def _read(self, streams: Sequence[str], bounded: bool, reads: _Reads) -> Histories:
+        if len(streams) == 1:
+            return self.decode(streams, self._database.fetch(reads.one, {"streams": streams[0]}))
+        if not bounded:
+            return self.decode(streams, self._rows(reads.whole, streams))
+        rows = self._rows(reads.lean, streams)
         by_stream = {stream: list(own) for stream, own in groupby(rows, itemgetter(_STREAM))}
         if len(rows) == MOST_EVENTS:
             cut_off = rows[-1][_STREAM]
             del by_stream[cut_off]
             streams = [each for each in streams if each in by_stream]
             if not streams:
-                return self._read([cut_off], False, whole, lean)
+                return self._read([cut_off], False, reads)
         chosen, large, total = [], [], 0
         for stream in streams:
             own = by_stream.get(stream, ())
@@ -112,7 +130,7 @@ class HistoryReader:
             if (total := total + sum(row[_SIZE] or 0 for row in own)) > MOST_BYTES:
                 break
         small = [row for stream in chosen for row in by_stream.get(stream, ())]
-        return self.decode(chosen, [*small, *(self._rows(whole, large) if large else ())])
+        return self.decode(chosen, [*small, *(self._rows(reads.whole, large) if large else ())])
 
     def decode(self, streams: Sequence[str], rows: Rows) -> Histories:
         """From rows of `whole`."""
@@ -120,10 +138,9 @@ class HistoryReader:
         found = Histories(
             {stream: [] for stream in streams}, {}, Head(newest[_POSITION], newest[_HASH]) if newest else None
         )
-        to_domain_event = self._mapper.to_domain_event
         for stream, own in groupby(rows, itemgetter(_STREAM)):
             try:
-                found.events[stream] = [to_domain_event(LogRow(*row[:_HASH])) for row in own]
+                found.events[stream] = list(starmap(self._mapper.from_columns, own))
             except DamagedLog as error:
                 found.unreadable[stream] = error
                 del found.events[stream]
@@ -146,5 +163,5 @@ class HistoryReader:
         query = sa.select(c.position, c.id).where(*in_lane, c.position > after).order_by(c.position).limit(limit)
         return [(position, id) for position, id in self._database.rows(query)]
 
-    def _rows(self, query: sa.Select[Any], streams: Sequence[str]) -> Rows:
-        return self._database.rows(query, {"streams": packed(streams)})
+    def _rows(self, read: Compiled, streams: Sequence[str]) -> Rows:
+        return self._database.fetch(read, {"streams": packed(streams)})

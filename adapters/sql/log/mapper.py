@@ -105,7 +105,11 @@ class LedgerMapper(Mapper[str]):
 
     def to_domain_event(self, stored_event: StoredEvent) -> Any:
         row: LogRow = stored_event  # type: ignore[assignment]
-        name, state, payload = row.topic, row.state, row.payload
+        return self.from_columns(row.id, row.originator_id, row.originator_version, row.topic, row.state, row.payload)
+
+    def from_columns(
+        self, position: int, stream: str, version: int, name: str, state: bytes, payload: bytes | None, *_others: object
+    ) -> Recorded:
         try:
             kind = EVENTS[name]
             if len(state) > _MOST_BYTES_SHARED:
@@ -116,15 +120,15 @@ class LedgerMapper(Mapper[str]):
             else:
                 at, by, event, digest = _decoded_once(kind, state)
         except _MALFORMED as error:
-            raise _unreadable(row.id, name) from error
+            raise _unreadable(position, name) from error
         if payload:
             if payload[:ID_START] == PREFIX:
-                payload = self._decrypted(row, payload, digest)
+                payload = self._decrypted(position, payload, event_context(stream, version, digest))
             elif self.cipher and payload_digest(payload) != digest:  # Or a plain one could stand in for a ciphertext.
-                raise _altered(row.id)
+                raise _altered(position)
             else:
                 payload = payload[SALT_BYTES:]
-        return new_recorded((row.originator_id, row.originator_version, row.id, at, by, event, payload))
+        return new_recorded((stream, version, position, at, by, event, payload))
 
     def field_of(self, position: int, name: str, state: bytes, field: str) -> Any:
         """One that the event must have, as JSON. It is upcast but not validated, for passes over the whole log."""
@@ -144,14 +148,14 @@ class LedgerMapper(Mapper[str]):
         except _MALFORMED:
             return None
 
-    def _decrypted(self, row: LogRow, payload: bytes, digest: object) -> bytes:
+    def _decrypted(self, position: int, payload: bytes, context: bytes) -> bytes:
         try:
-            salted = decrypted(self.cipher, payload, event_context(row.originator_id, row.originator_version, digest))
+            salted = decrypted(self.cipher, payload, context)
         except ValueError:
-            raise _altered(row.id) from None
+            raise _altered(position) from None
         if salted is None and self._strict:
             raise UnknownKey(
-                f"The payload at position {row.id} has the key {key_of(payload)}, which this process lacks."
+                f"The payload at position {position} has the key {key_of(payload)}, which this process lacks."
             )
         return SEALED if salted is None else salted[SALT_BYTES:]
 

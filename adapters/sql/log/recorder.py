@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -12,7 +13,7 @@ from eventsourcing.persistence import ApplicationRecorder, IntegrityError, Store
 from ....domain.errors import StoreUnavailable
 from ....scheduler.writing.changes import Changes, Head
 from ...archive.reader import Archive
-from ..dialects.database import EMPTY, Database, DuplicateKey
+from ..dialects.database import EMPTY, Compiled, Database, DuplicateKey
 from .mapper import LogRow, as_log_row
 
 POLL_SECONDS = 0.05
@@ -37,12 +38,19 @@ class Recorder(ApplicationRecorder):
         c = self._events.c
         self._select = sa.select(c.position, c.stream, c.version, c.name, c.state, c.payload, c.hash)
         self._select_stream = self._select.where(c.stream == sa.bindparam("stream"))
-        self._whole_stream = self._select_stream.order_by(c.version)
-        self._select_head = sa.select(c.position, c.hash).order_by(c.position.desc()).limit(1)
         self._select_hash = sa.select(c.hash).where(c.position == sa.bindparam("position"))
 
+    @cached_property
+    def _read_head(self) -> Compiled:
+        c = self._events.c
+        return self._database.compile(sa.select(c.position, c.hash).order_by(c.position.desc()).limit(1))
+
+    @cached_property
+    def _read_stream(self) -> Compiled:
+        return self._database.compile(self._select_stream.order_by(self._events.c.version))
+
     def head(self) -> Head:
-        rows = self._database.rows(self._select_head)
+        rows = self._database.fetch(self._read_head, {})
         return Head(*rows[0]) if rows else EMPTY
 
     def durable_head(self) -> Head:
@@ -85,12 +93,15 @@ class Recorder(ApplicationRecorder):
         desc: bool = False,
         limit: int | None = None,
     ) -> list[LogRow]:
-        version, query = self._events.c.version, self._whole_stream
-        if (gt, lte, desc, limit) != (None, None, False, None):
+        version, stream = self._events.c.version, {"stream": str(originator_id)}
+        if (gt, lte, desc, limit) == (None, None, False, None):
+            rows = self._database.fetch(self._read_stream, stream)
+        else:
             bounds = [] if gt is None else [version > gt]
             bounds += [] if lte is None else [version <= lte]
             query = self._select_stream.where(*bounds).order_by(version.desc() if desc else version).limit(limit)
-        if rows := self._database.rows(query, {"stream": str(originator_id)}):
+            rows = self._database.rows(query, stream)
+        if rows:
             return [LogRow(*row) for row in rows]
         archived = self.archive.rows_of(str(originator_id))[gt or 0 : lte]
         return [as_log_row(row) for row in archived[:: -1 if desc else 1][:limit]]

@@ -124,9 +124,9 @@ _FIRST_TAKEN = (
 )
 RATES = Query(
     "rates",
-    f"SELECT value, last, (SELECT number {_FIRST_TAKEN}) AS number, (SELECT until {_FIRST_TAKEN}) AS until FROM (SELECT "
-    "value, (SELECT coalesce(max(number), 0) FROM {rate_places} WHERE key = given.value) AS last FROM {each_key} {once}) "
-    "AS newest",
+    f"SELECT value, last, (SELECT number {_FIRST_TAKEN}) AS number, (SELECT until {_FIRST_TAKEN}) AS until "
+    "FROM (SELECT value, (SELECT coalesce(max(number), 0) FROM {rate_places} WHERE key = given.value) AS last "
+    "FROM {each_key} {once}) AS newest",
 )
 BREAKER = Query("breaker", "SELECT failures, next_at FROM {gauges} WHERE flow = :flow")
 WORKERS = Query("workers", f"SELECT {', '.join(WorkerRow._fields)} FROM {{workers}}")

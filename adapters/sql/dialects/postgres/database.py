@@ -15,16 +15,15 @@ from typing import Any
 import orjson
 import psycopg
 import sqlalchemy as sa
-from psycopg import generators, pq
 
 from .....domain.errors import ConnectionLost, StoreUnavailable
 from .....scheduler.writing.changes import Changes, Head, StaleRead
 from ...log.mapper import LogRow
 from ...queries.scheduler_queries import Query
-from ..database import LOCK_WAIT_SECONDS, Database, DuplicateKey, Rows, once_more_if_disconnected
+from ..database import LOCK_WAIT_SECONDS, Compiled, Database, DuplicateKey, Rows, T, once_more_if_disconnected
 from .arrays import event_columns
 from .connections import NO_TIMEOUTS, POOL_WAIT_SECONDS, Connections
-from .deadline import deadline_of
+from .driver import call, driver_of, in_one_message
 from .routines import LOCK_CLASS, Routines
 from .server_clock import ServerClock
 
@@ -86,7 +85,7 @@ class Postgres(Database):
             try:
                 yield connection
             except psycopg.Error as error:  # From the statements that go straight to the driver.
-                if broken := _driver(connection).closed:
+                if broken := driver_of(connection).closed:
                     connection.invalidate()
                 raise self.explain(error, broken) from error
 
@@ -159,7 +158,7 @@ class Postgres(Database):
         with self.exclusive() as connection:
             try:
                 for definition in () if connection.scalar(exists) else self.routines.definitions:
-                    _driver(connection).execute(definition)
+                    driver_of(connection).execute(definition)
             except psycopg.errors.InsufficientPrivilege as error:
                 raise StoreUnavailable(
                     f"{self.where} lacks this release's stored routines, and this role may not create them. {_MIGRATE}"
@@ -183,19 +182,33 @@ class Postgres(Database):
 
     def apply(self, connection: sa.Connection, changes: Changes) -> None:
         given = _as_json(changes, self._sender).decode()
-        _in_one_message(connection, f"SELECT {self.routines.apply}('', %s::jsonb, NULL, NULL, NULL, NULL, NULL)", given)
+        in_one_message(connection, f"SELECT {self.routines.apply}('', %s::jsonb, NULL, NULL, NULL, NULL, NULL)", given)
 
     def query(self, query: Query, *calls: Mapping[str, Any]) -> Rows:
         statement, given = f"CALL {self.routines.query}($1, $2, NULL)", [query.name.encode(), orjson.dumps(calls)]
         [found] = once_more_if_disconnected(lambda: self._call(statement, given))
         return [tuple(row.values()) for rows in found or () for row in rows or ()]
 
+    def fetch(self, read: Compiled, parameters: Mapping[str, Any]) -> Rows:
+        def rows(driver: psycopg.Connection[Any]) -> Rows:
+            return driver.execute(read.sql, {**read.constants, **parameters}, binary=True).fetchall()
+
+        return once_more_if_disconnected(lambda: self._on_driver(rows))
+
     def _call(self, statement: str, parameters: list[bytes]) -> list[Any]:
+        def timed(driver: psycopg.Connection[Any]) -> tuple[float, bytes]:
+            return time.monotonic(), call(driver, statement, parameters)
+
+        sent_at, reply = self._on_driver(timed)
+        values: list[Any] = orjson.loads(reply)
+        self._clock.note(values[0], sent_at)
+        return values[1:]
+
+    def _on_driver(self, exchange: Callable[[psycopg.Connection[Any]], T]) -> T:
         pooled = None
         try:
             pooled = self._connections.take()
-            sent_at = time.monotonic()
-            reply: list[Any] = orjson.loads(_call(pooled.dbapi_connection, statement, parameters))  # type: ignore[arg-type]
+            result = exchange(pooled.dbapi_connection)  # type: ignore[arg-type]
         except sa.exc.TimeoutError:
             raise self.pool_exhausted() from None
         except BaseException as error:
@@ -207,8 +220,7 @@ class Postgres(Database):
                 raise self.explain(error, lost) from error
             raise
         self._connections.keep(pooled)
-        self._clock.note(reply[0], sent_at)
-        return reply[1:]
+        return result
 
     def wait_until_durable(self) -> None:
         """A commit shows before it is synced. A standby shows only what its primary has synced."""
@@ -241,7 +253,7 @@ class Postgres(Database):
         fields = (_FROM_JSON[c.type.python_type].format(f"fields ->> {place}") for place, c in enumerate(table.c))
         source = f"SELECT {', '.join(fields)} FROM jsonb_array_elements(%s::jsonb) AS fields"
         for piece in _json_arrays(rows):
-            _in_one_message(connection, f"INSERT INTO {self.name_of(table)} {source}", piece)
+            in_one_message(connection, f"INSERT INTO {self.name_of(table)} {source}", piece)
 
     def begin_exclusive(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql(
@@ -279,7 +291,7 @@ class Postgres(Database):
             pause = 1.0
             try:
                 with self.connect() as connection:
-                    driver = _driver(connection)
+                    driver = driver_of(connection)
                     connection.detach()  # Never back to the pool: it would go on listening.
                     ping_at = 0.0
                     while not stop.is_set():
@@ -292,29 +304,6 @@ class Postgres(Database):
                                 wake()
             except StoreUnavailable as error:
                 log.debug("Wake-ups are down; polling goes on. %s", error)
-
-
-def _driver(connection: sa.Connection) -> psycopg.Connection[Any]:
-    return connection.connection.dbapi_connection  # type: ignore[return-value]
-
-
-def _call(driver: psycopg.Connection[Any], statement: str, parameters: list[bytes]) -> bytes:
-    """Straight to libpq, since a cursor would double what a start costs. All but two parameters are binary."""
-    formats = [pq.Format.TEXT] * 2 + [pq.Format.BINARY] * (len(parameters) - 2)
-    deadline_of(driver).sending = sum(map(len, parameters))
-    driver.pgconn.send_query_params(statement.encode(), parameters, param_formats=formats)
-    results = driver.wait(generators.execute(driver.pgconn))
-    for result in results:  # The sync's failure comes as a second result.
-        if result.status != pq.ExecStatus.TUPLES_OK:
-            raise psycopg.errors.error_from_result(result)
-    return results[0].get_value(0, 0) or b""
-
-
-def _in_one_message(connection: sa.Connection, statement: str, parameter: str) -> None:
-    """The server's timer for idle transactions stops at the first of the messages that bound parameters take."""
-    driver = _driver(connection)
-    deadline_of(driver).sending = len(parameter)
-    psycopg.ClientCursor(driver).execute(statement, [parameter])
 
 
 def _json_arrays(rows: Rows) -> Iterator[str]:
