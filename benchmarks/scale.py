@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -16,18 +15,15 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-import httpx
-import uvicorn
-
 from rerun_ledger import Flow, Ledger, ManualClock, presets
 from rerun_ledger.adapters.ledger.working import DEFAULT_CONCURRENCY
 from rerun_ledger.scheduler.worker.pools import DEFAULT_THREADS
 from rerun_ledger.testing import verify_policy
-from rerun_ledger.web import User, create_app
-from support.servers import Postgres, eventually, free_port
+from support.servers import Postgres, eventually
 
 from .archive import archive
 from .big_ledger import big_ledger
+from .interfaces import interfaces, runners
 from .waiting import fan_out, waiting
 from .workloads import flaky_rate, flaky_three, in_own_process, run_many, seconds, side_by_side, steps
 
@@ -233,33 +229,6 @@ def _rerun_all(url, options):
         return time.perf_counter() - began
 
 
-def http(new_url):
-    """The HTTP API under uvicorn, from one client on loopback, beside the same calls in Python."""
-    port = free_port()
-    with Ledger(new_url()) as ledger, httpx.Client(base_url=f"http://127.0.0.1:{port}/api") as client:
-        run_many(ledger, flaky_three(), 1000)
-        ledger.start("flaky", id="order-1")
-        ledger.drain()
-        app = create_app(ledger, lambda request: User("bench", "admin"))
-        server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="error"))
-        serving = threading.Thread(target=server.run)
-        serving.start()
-        eventually(lambda: server.started)
-        batch = {"flow": "flaky", "inputs": list(range(1000))}
-        for what, (method, path, body), direct in [
-            ("get", ("GET", "/executions/order-1", None), lambda: ledger.get("order-1")),
-            ("why", ("GET", "/executions/order-1/why", None), lambda: ledger.why("order-1")),
-            ("list 100", ("GET", "/executions", None), ledger.list),
-            ("start", ("POST", "/executions", {"flow": "flaky"}), lambda: ledger.start("flaky")),
-            ("start 1,000", ("POST", "/batches", batch), lambda: ledger.start_many("flaky", range(1000))),
-        ]:
-            request = client.build_request(method, path, json=body)
-            over_http, in_python = side_by_side([lambda r=request: client.send(r).raise_for_status(), direct], 30)
-            yield f"{what}: {over_http:.1f} ms over HTTP, {in_python:.1f} ms in Python"
-        server.should_exit = True
-        serving.join()
-
-
 def engine(new_url):
     """flaky-3 run by an outside executor, one report a call."""
     flow = Flow("outside", policy=presets.fixed(1, "0s"))
@@ -300,7 +269,8 @@ SCENARIOS = {
         command,
         tenants,
         operations,
-        http,
+        interfaces,
+        runners,
         engine,
         kit,
         big_ledger,
@@ -313,13 +283,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", help=", ".join(SCENARIOS))
     parser.add_argument("--postgresql", action="store_true", help="instead of SQLite")
+    parser.add_argument("--far", action="store_true", help="PostgreSQL with 1 ms for each round trip and each sync")
     args = parser.parse_args()
     for name in args.scenarios or SCENARIOS:
         print(f"{name}: {SCENARIOS[name].__doc__}", flush=True)
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             files = (f"sqlite:///{folder}/{number}.db" for number in itertools.count())
-            new_url = stack.enter_context(Postgres()).new_ledger_url if args.postgresql else files.__next__
+            server = stack.enter_context(Postgres(far=args.far)) if args.postgresql or args.far else None
+            new_url = server.new_ledger_url if server else files.__next__
             for line in SCENARIOS[name](new_url):
                 print(f"  {line}", flush=True)
 
