@@ -125,9 +125,11 @@ class Log:
                 progress(stage, done, total)
         progress(stage, done, total)
 
-    def stored_rows(self, after: int, until: int, payloads: bool = True) -> Iterator[Sequence[Any]]:
-        """As `rows`, with the hashes as they are stored."""
-        live = self._live_rows(after, until, payloads)
+    def stored_rows(
+        self, after: int, until: int, payloads: bool = True, needed: sa.ColumnElement[bool] | None = None
+    ) -> Iterator[Sequence[Any]]:
+        """As `rows`, with the hashes as they are stored. The database leaves out those that are not `needed`."""
+        live = self._live_rows(self._page if needed is None else self._page.where(needed), after, until, payloads)
         if not self.archived.files(after, until, limit=1):
             return live
         archived = self.archived.rows(after, until)
@@ -233,8 +235,8 @@ class Log:
     def _flow_of(self, position: int, state: bytes) -> Any:
         return self.mapper.field_of(position, "ExecutionStarted", state, "flow")
 
-    def _live_rows(self, after: int, until: int, payloads: bool) -> Iterator[Sequence[Any]]:
-        while page := self.read(self._page, after=after, until=until):
+    def _live_rows(self, query: sa.Select[Any], after: int, until: int, payloads: bool) -> Iterator[Sequence[Any]]:
+        while page := self.read(query, after=after, until=until):
             for position, stream, version, name, state, hash, payload, size in page:
                 if not payloads:
                     payload = None

@@ -202,3 +202,10 @@ def test_a_purges_own_note_stays_until_a_purge_without_one(ledger, clock):
     assert "note of its earlier purge" in ledger.purge_many(["order-1"])[0].text
     assert ([each.note for each in ledger.actions()], ledger.verify().problems) == ([None, None], [])
     assert ledger.purge_many(["order-1"])[0].reason == "already_done"
+
+
+def test_a_label_cannot_pass_a_persons_start_off_as_a_programs(ledger):
+    ledger.register(Script(name="labelled").flow)
+    ledger.start("labelled", id="by-hand", labels={"by": "app", "team": "a"}, by="ops")
+    ledger.start("labelled", id="by-program", labels={"by": "ops"})
+    assert [each.execution_id for each in ledger.actions() if each.execution_id] == ["by-hand"]

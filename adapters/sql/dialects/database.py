@@ -136,8 +136,12 @@ class Database(ABC):
         return {short: self.name_of(table) for short, table in vars(self.tables).items() if isinstance(table, sa.Table)}
 
     def contains(self, column: sa.ColumnElement[Any], part: bytes) -> sa.ColumnElement[bool]:
+        return self.place_in(column, part) > 0
+
+    def place_in(self, column: sa.ColumnElement[Any], part: bytes) -> sa.ColumnElement[int]:
+        """Where it first stands, from 1; or else 0."""
         find = sa.func.instr if self.engine.dialect.name == "sqlite" else sa.func.pg_catalog.position
-        return find(column, sa.literal(part, sa.LargeBinary)) > 0
+        return find(column, sa.literal(part, sa.LargeBinary))
 
     def patiently(self, action: Callable[[], T]) -> T:
         """Runs it again while the database says it is busy."""
