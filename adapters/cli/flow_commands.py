@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ...domain.enums import Status
 from ...domain.times import short_duration, spoken_span
-from ...projections.views.records import FlowInfo
+from ...projections.views.records import FlowInfo, PauseInfo
 from ..ledger import Ledger
 from . import parsing as p
 from .ledgers import open_for_writing, open_reader
@@ -27,28 +27,37 @@ group = typer.Typer(help="List flows, read their history, pause them, switch the
 def list_flows(export: p.Export = None) -> None:
     """List the flows, with their executions by status."""
     with open_reader(export, lists=True) as ledger:
-        flows, paused = ledger.flows(), ledger.is_paused()
+        flows, pause = ledger.flows(), _pause_of_workers(ledger)
         counts: dict[str, Counter[Status]] = defaultdict(Counter)
         for count in ledger.counts():
             counts[count.flow][count.status] += count.executions
     if shared.json:
         print_json([vars(flow) | {"executions": counts[flow.name]} for flow in flows])
     elif flows:
-        rows = [(f.name, f.version, _state(f), f.policy.name, counts_text(counts[f.name])) for f in flows]
+        rows = [(f.name, f.version, _state(f, pause), f.policy.name, counts_text(counts[f.name])) for f in flows]
         show(table(["FLOW", "VERSION", "STATE", "POLICY", "EXECUTIONS"], rows))
     else:
         say("There are no flows yet. `rerun-ledger worker MODULE:ATTR` registers yours.")
-    if paused and not shared.json:
-        say("Workers are paused for the whole ledger, until `rerun-ledger resume`.", style="yellow")
+    if pause and not shared.json:
+        _say_paused(pause)
 
 
-def _state(flow: FlowInfo) -> Text:
+def _pause_of_workers(ledger: Ledger) -> PauseInfo | None:
+    return next((each for each in ledger.pauses() if each.flow is None), None)
+
+
+def _say_paused(pause: PauseInfo) -> None:
+    who = f"{pause.by} paused them at {when(pause.at, None)}."
+    say(f"Workers are paused for the whole ledger, until `rerun-ledger resume`. {who}", style="yellow")
+
+
+def _state(flow: FlowInfo, pause: PauseInfo | None) -> Text:
     if flow.deleted:
         return text("deleted", "dim")
     if not flow.switched_on:
         return text("off, paused" if flow.paused else "off", "red")
-    if flow.paused:
-        return text("paused", "yellow")
+    if flow.paused or pause:
+        return text("paused" if flow.paused else "workers paused", "yellow")
     return text("breaker open", "yellow") if flow.breaker_open else text("on", "green")
 
 
@@ -56,10 +65,12 @@ def _state(flow: FlowInfo) -> Text:
 def show_flow(name: FlowName, at: p.At = None, export: p.Export = None) -> None:
     """Show a flow's steps and policy."""
     with open_reader(export) as ledger:
-        flow = ledger.flow(name, p.parse_at(at))
+        flow, pause = ledger.flow(name, p.parse_at(at)), None if at else _pause_of_workers(ledger)
     if shared.json:
         return print_json(flow)
-    say(text(flow.name, "bold"), f"  version {flow.version}, ", _state(flow))
+    say(text(flow.name, "bold"), f"  version {flow.version}, ", _state(flow, pause))
+    if pause:
+        _say_paused(pause)
     say()
     schedule = flow.definition.schedule
     runs = schedule and (

@@ -8,7 +8,7 @@ import typer
 from ...domain.names import parse_labels
 from ..ledger.core import system_user
 from .demo import FILE as DEMO_FILE
-from .ledgers import database_url, open_for_writing, open_reader
+from .ledgers import open_for_writing, open_reader
 from .options import DEFAULT_DB, shared
 from .output import print_json, say, text
 from .parsing import Export
@@ -57,7 +57,7 @@ def serve(
 
 
 def _has_only_the_demo() -> bool:
-    is_default = shared.db is None and database_url() == DEFAULT_DB
+    is_default = shared.db is None and shared.project is None
     return is_default and not Path(DEFAULT_DB.removeprefix("sqlite:///")).exists() and Path(DEMO_FILE).is_file()
 
 

@@ -71,6 +71,7 @@ def rerun(
     outputs: Mapping[str, Any] | None = None,
     new_keys: bool = False,
     command_id: str | None = None,
+    zone: tzinfo = UTC,
 ) -> str:
     """Asks for a manual rerun, and returns the sentence that grants it.
 
@@ -83,7 +84,7 @@ def rerun(
     first one's answer, so a caller that lost the reply can ask again.
     """
     correction = Correction(from_step=from_step, input=input, outputs=outputs, new_keys=new_keys)
-    request = Rerun(_repair(core, id, checked_correction(correction)), asking(note, command_id))
+    request = Rerun(_repair(core, id, checked_correction(correction)), asking(note, command_id), zone)
     return _granted(core.submit(RequestOfOne(id, request), by)).text
 
 
@@ -97,6 +98,7 @@ def replay(
     input: Any = None,
     new_id: str | None = None,
     command_id: str | None = None,
+    zone: tzinfo = UTC,
 ) -> str:
     """Starts a new execution from one that is at rest, and returns its id. Its idempotency keys are new.
 
@@ -107,16 +109,24 @@ def replay(
     chosen = new_ids(1)[0] if new_id is None else checked_name(new_id, "new_id")
     if new_id is not None:
         core.absorb_inbox()
-    request = Replay(repair, asking(note, command_id), chosen)
+    request = Replay(repair, asking(note, command_id), chosen, zone)
     return _granted(core.submit(RequestOfOne(id, request), by)).new_id or chosen
 
 
-def undo(core: Core, id: str, by: str | None = None, note: str | None = None, *, command_id: str | None = None) -> str:
+def undo(
+    core: Core,
+    id: str,
+    by: str | None = None,
+    note: str | None = None,
+    *,
+    command_id: str | None = None,
+    zone: tzinfo = UTC,
+) -> str:
     """Runs the undo steps of one that has failed, was cancelled or is partial, or goes on with those that failed.
 
     Returns the sentence that grants it. A refusal is recorded, then raised as `RerunRefused`.
     """
-    return _granted(core.submit(RequestOfOne(id, Undo(asking(note, command_id))), by)).text
+    return _granted(core.submit(RequestOfOne(id, Undo(asking(note, command_id), zone)), by)).text
 
 
 def asking(note: str | None, command_id: str | None, not_before: datetime | None = None) -> Asking:

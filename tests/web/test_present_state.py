@@ -1,11 +1,13 @@
 """What the pages show of the present comes from the ledger, so Python and the HTTP API have it too."""
 
 import json
+from zoneinfo import ZoneInfo
 
 import pytest
 from starlette.testclient import TestClient
 
 from rerun_ledger import ErrorRule, Flow, Policy, presets
+from rerun_ledger.adapters.cli import main
 from rerun_ledger.adapters.web.serving import standalone_app
 from rerun_ledger.adapters.web.signing_in import Doorkeeper
 from rerun_ledger.web import User
@@ -118,3 +120,34 @@ def test_a_sign_in_leads_only_to_a_page_of_the_console(lone_ledger, wanted):
     client = TestClient(standalone_app(lone_ledger, doorkeeper, ["testserver"]), follow_redirects=False)
     code = doorkeeper.invite(User("ops", "admin")).partition("=")[2]
     assert client.get("/sign-in", params={"code": code, "next": wanted}).headers["location"] == "/"
+
+
+def test_the_command_line_shows_no_flow_as_on_while_workers_are_paused(lone_ledger, sqlite_url, capsys):
+    lone_ledger.register(Script().flow)
+    lone_ledger.pause("ana")
+    for command in (["list"], ["show", "orders"]):
+        main(["flow", *command, "--db", sqlite_url])
+        said = " ".join(capsys.readouterr().out.split())
+        assert "workers paused" in said and "ana paused them at 2027-01-04 13:00" in said
+
+
+def test_the_apis_refusals_are_in_the_consoles_zone(lone_ledger, client_of, stock):
+    stock(lone_ledger)
+    client = client_of(lone_ledger, zone=ZoneInfo("Europe/Berlin"))
+    assert "14:05 CET" in client.post("/api/executions/scheduled/rerun").json()["message"]
+
+
+def test_a_purge_knows_of_a_hold_on_a_child_and_counts_a_child_that_it_takes(lone_ledger, client_of, monkeypatch):
+    monkeypatch.setattr("rerun_ledger.adapters.ledger.bulk.PIECE", 1)
+    parent = Flow("parent")
+    parent.call("order", "orders")
+    for flow in (Script().flow, parent):
+        lone_ledger.register(flow)
+    lone_ledger.start("parent", id="p")
+    lone_ledger.drain()
+    client, [child] = client_of(lone_ledger), lone_ledger.list(parent="p")
+    lone_ledger.preserve(child.id)
+    assert f"Its child {child.id!r} is under a legal hold" in words(client.get("/executions/p/purge"))
+    lone_ledger.release(child.id)
+    page = submit(client, "/actions/preview", action="purge", all="yes")
+    assert "2 executions purged" in words(send(client, page, do="confirm", count="2"))

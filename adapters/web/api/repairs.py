@@ -82,19 +82,19 @@ def plan_corrected(visit: Operator, id: Named, body: PlanRequest | None = None) 
 @router.post("/executions/{name:path}/rerun", response_model=Granted)
 def rerun(visit: Operator, id: Named, body: RerunRequest | None = None) -> Response:
     """The sentence has the plan. A refusal is recorded, and answered with 409 and its `reason`."""
-    return reply(Granted(visit.ledger.rerun(id, visit.by, **dict(body or ()))))
+    return reply(Granted(visit.ledger.rerun(id, visit.by, zone=visit.zone, **dict(body or ()))))
 
 
 @router.post("/executions/{name:path}/replay", response_model=Started, status_code=201)
 def replay(visit: Operator, id: Named, body: ReplayRequest | None = None) -> Response:
     """Starts a new execution from one that is at rest, and gives its id. A refusal is answered as a rerun's is."""
-    return reply(Started(visit.ledger.replay(id, visit.by, **dict(body or ()))), 201)
+    return reply(Started(visit.ledger.replay(id, visit.by, zone=visit.zone, **dict(body or ()))), 201)
 
 
 @router.post("/executions/{name:path}/undo", response_model=Granted)
 def undo(visit: Operator, id: Named, body: Repeatable | None = None) -> Response:
     """Runs its undo steps, or goes on with those that failed. A refusal is answered as a rerun's is."""
-    return reply(Granted(visit.ledger.undo(id, visit.by, **dict(body or ()))))
+    return reply(Granted(visit.ledger.undo(id, visit.by, zone=visit.zone, **dict(body or ()))))
 
 
 @router.post("/bulk/rerun", response_model=BulkReply)
