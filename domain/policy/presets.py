@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InvalidArgument
 from .model import Policy
@@ -114,6 +114,77 @@ def adeptia() -> Policy:
 BY_NAME: dict[str, Callable[..., Policy]] = {
     preset.__name__: preset for preset in (default, fixed, zoho, pabbly, make, flowize, adeptia)
 }
+
+
+class Offer(NamedTuple):
+    """A preset as a form offers it, with the few options that its platform's own screen asks for."""
+
+    title: str
+    policy: Policy
+    about: str
+    asks_for: dict[str, tuple[str, str]]  # Each option's label and hint.
+
+
+_RERUNS = {"reruns": ("Reruns", "How many run automatically. 0 switches them off.")}
+
+
+def offers() -> dict[str, Offer]:
+    in_order = {"concurrency.sequential": ("Sequential", "Sequential: executions run one at a time, in order.")}
+    return {
+        "default": Offer(
+            "Default",
+            default(),
+            "Growing waits, for errors that waiting may mend. A rerun resumes at the failed step.",
+            _RERUNS | {"waits": ("First wait", "Such as 10s or 2 minutes. Later waits grow from it.")},
+        ),
+        "fixed": Offer(
+            "Fixed",
+            fixed(3, "10m"),
+            "The same wait each time, for any error. A rerun resumes at the failed step.",
+            _RERUNS | {"waits": ("Wait", "Between attempts, such as 30s or 10 minutes.")},
+        ),
+        "zoho": Offer(
+            "Zoho",
+            zoho(),
+            "Slots counted from the first failure. Each rerun starts from the first step.",
+            _RERUNS | {"waits": ("Waits", "From the first failure to each rerun, with commas between them.")},
+        ),
+        "pabbly": Offer(
+            "Pabbly",
+            pabbly(3),
+            "Reruns the failed and the skipped steps, for any error. A manual rerun counts as an attempt.",
+            {"reruns": ("Attempts", "0 switches automatic reruns off.")},
+        ),
+        "make": Offer(
+            "Make",
+            make(),
+            "Reruns connection trouble from the first step. When the last rerun fails, the flow is switched off.",
+            in_order,
+        ),
+        "make-storing": Offer(
+            "Make, storing",
+            make(store_incomplete=True),
+            "As Make does when it stores incomplete executions: shorter waits, resuming at the failed step.",
+            in_order,
+        ),
+        "flowize": Offer(
+            "Flowize",
+            flowize(2, 5),
+            "A count for each step and a fixed wait, for any error. Then an error-handler flow may take over.",
+            {
+                "reruns": ("Retries", "For each step."),
+                "waits": ("Wait", ""),
+                "on_error_flow": ("Error-handler flow", "Optional. It starts when no retry is left."),
+            },
+        ),
+        "adeptia": Offer("Adeptia", adeptia(), "No automatic reruns. A person resumes from the last checkpoint.", {}),
+    }
+
+
+def custom_offer() -> Offer:
+    """For a policy that goes by no preset's name."""
+    waits = "Waits", "Before each rerun, such as 1m, 10 minutes, 1h30m. The last one repeats."
+    return Offer("Custom", Policy(), "A policy of your own.", _RERUNS | {"waits": waits})
 
 
 def _whole(value: object, what: str) -> int:

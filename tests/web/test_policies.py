@@ -3,7 +3,7 @@
 import pytest
 
 from rerun_ledger import Policy, presets
-from rerun_ledger.adapters.web.pages.policy_presets import offered
+from rerun_ledger.adapters.web.pages.policy_presets import offered, preset_of
 from rerun_ledger.domain.policy.presets import BY_NAME
 from support.console import field_errors, send, submit, typed, words
 from support.flows import Script, launch
@@ -96,6 +96,7 @@ def test_a_preset_and_its_numbers_make_that_preset(lone_ledger, client_of, name,
 
 def test_every_preset_is_offered():
     assert {each.policy.name for each in offered().values()} == BY_NAME.keys()
+    assert all(preset_of(each.policy.replace(retention="1d")) is each for each in offered().values())
 
 
 def test_a_deploy_that_leaves_the_policy_alone_is_no_conflict(lone_ledger, client_of):

@@ -1,6 +1,6 @@
-"""The presets that the policy page offers, each with the few options that its platform's own screen asks for."""
+"""What a preset makes of the policy form: the fields that come first, and the values after choosing it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 
 from ....domain.policy import presets
@@ -20,17 +20,8 @@ _SURVIVE_A_PRESET = (
 )
 """They protect data and other systems, or name another flow. None is part of a schedule."""
 
-_RERUNS = {"reruns": ("Reruns", "How many run automatically. 0 switches them off.")}
-_WAITS = {"waits": ("Waits", "Before each rerun, such as 1m, 10 minutes, 1h30m. The last one repeats.")}
 
-
-@dataclass(frozen=True)
-class Preset:
-    title: str
-    policy: Policy
-    about: str
-    asks_for: dict[str, tuple[str, str]] = field(default_factory=dict)  # Each option's label and hint.
-
+class Preset(presets.Offer):
     def controls(self, ranges: Ranges | None) -> list[Control]:
         allowed = {}
         if ranges and ranges.reruns:
@@ -58,62 +49,12 @@ class Preset:
 
 @cache
 def offered() -> dict[str, Preset]:
-    in_order = {"concurrency.sequential": ("Sequential", "Sequential: executions run one at a time, in order.")}
-    return {
-        "default": Preset(
-            "Default",
-            presets.default(),
-            "Growing waits, for errors that waiting may mend. A rerun resumes at the failed step.",
-            _RERUNS | {"waits": ("First wait", "Such as 10s or 2 minutes. Later waits grow from it.")},
-        ),
-        "fixed": Preset(
-            "Fixed",
-            presets.fixed(3, "10m"),
-            "The same wait each time, for any error. A rerun resumes at the failed step.",
-            _RERUNS | {"waits": ("Wait", "Between attempts, such as 30s or 10 minutes.")},
-        ),
-        "zoho": Preset(
-            "Zoho",
-            presets.zoho(),
-            "Slots counted from the first failure. Each rerun starts from the first step.",
-            _RERUNS | {"waits": ("Waits", "From the first failure to each rerun, with commas between them.")},
-        ),
-        "pabbly": Preset(
-            "Pabbly",
-            presets.pabbly(3),
-            "Reruns the failed and the skipped steps, for any error. A manual rerun counts as an attempt.",
-            {"reruns": ("Attempts", "0 switches automatic reruns off.")},
-        ),
-        "make": Preset(
-            "Make",
-            presets.make(),
-            "Reruns connection trouble from the first step. When the last rerun fails, the flow is switched off.",
-            in_order,
-        ),
-        "make-storing": Preset(
-            "Make, storing",
-            presets.make(store_incomplete=True),
-            "As Make does when it stores incomplete executions: shorter waits, resuming at the failed step.",
-            in_order,
-        ),
-        "flowize": Preset(
-            "Flowize",
-            presets.flowize(2, 5),
-            "A count for each step and a fixed wait, for any error. Then an error-handler flow may take over.",
-            {
-                "reruns": ("Retries", "For each step."),
-                "waits": ("Wait", ""),
-                "on_error_flow": ("Error-handler flow", "Optional. It starts when no retry is left."),
-            },
-        ),
-        "adeptia": Preset(
-            "Adeptia", presets.adeptia(), "No automatic reruns. A person resumes from the last checkpoint."
-        ),
-    }
+    return {name: Preset(*offer) for name, offer in presets.offers().items()}
 
 
 def preset_of(policy: Policy) -> Preset:
-    """The one that it goes by the name of."""
-    is_storing = policy.name == "make" and policy.concurrency.failed_blocks
-    own = Preset(policy.name, Policy(), "A policy of your own.", _RERUNS | _WAITS)
-    return offered().get("make-storing" if is_storing else policy.name, own)
+    """Of those that it goes by the name of, the most like it."""
+    named, values = [each for each in offered().values() if each.policy.name == policy.name], values_of(policy)
+    return min(
+        named, key=lambda it: len(changed(values_of(it.policy), values)), default=Preset(*presets.custom_offer())
+    )
