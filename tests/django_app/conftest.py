@@ -29,6 +29,7 @@ RERUN_LEDGER = json.loads(os.environ.get("RERUN_LEDGER", "{}"))
 
 class Project:
     def __init__(self, folder, postgres=None):
+        self.server = {}
         self.folder, self.url = folder, f"sqlite:///{folder}/bookshop.db"
         shutil.copytree(HERE.parents[1] / "examples/bookshop", folder)
         shutil.copytree(HERE / "probe", folder / "probe")
@@ -39,12 +40,17 @@ class Project:
             self.name = f"shop_{uuid.uuid4().hex[:12]}"
             postgres.ask(f"CREATE DATABASE {self.name}")
             self.url = f"{postgres.url.rpartition('/')[0]}/{self.name}"
+            self.server = {"HOST": "127.0.0.1", "PORT": str(postgres.port), "USER": "postgres"}
             self.environment |= {"PGDATABASE": self.name}
-            self.set(DATABASE={"HOST": "127.0.0.1", "PORT": postgres.port, "USER": "postgres"})
+            self.set(DATABASE=self.server)
 
     def set(self, **settings):
         for name, value in settings.items():
             self.environment[name] = json.dumps(json.loads(self.environment.get(name, "{}")) | value)
+
+    def use_the_examples_own_settings(self):
+        self.environment |= {f"PG{name}": value for name, value in self.server.items()}
+        self.environment["DJANGO_SETTINGS_MODULE"] = "bookshop.settings"
 
     def python(self, *arguments, exits=0):
         """Returns all that it printed."""

@@ -59,12 +59,14 @@ def test_migrate_dumpdata_and_flush(project):
     assert "kept" in project.manage("rerun_ledger", "list")
 
 
-@pytest.mark.parametrize("options", [{"pool": True}, {"server_side_binding": True, "isolation_level": 3}], ids=str)
-def test_the_databases_options_apply(postgres_project, postgres, options):
+@pytest.mark.parametrize("pooled", [True, False])
+def test_the_databases_options_apply(postgres_project, postgres, pooled):
     project, role = postgres_project, f"{postgres_project.name}_owner"
     postgres.ask(f"CREATE ROLE {role}")
     project.sql(f"CREATE SCHEMA shop AUTHORIZATION {role}")
-    project.set(DATABASE={"OPTIONS": {"options": "-c search_path=shop", "assume_role": role, **options}})
+    options = {"options": "-c search_path=shop", "assume_role": role, "server_side_binding": True, "isolation_level": 3}
+    pool = {"options": f"-c search_path=shop -c role={role}", "pool": True}
+    project.set(DATABASE={"OPTIONS": pool if pooled else options})
     project.manage("migrate")
     project.play("transactions")
     assert project.sql("SELECT schemaname, tableowner FROM pg_tables WHERE tablename = 'rerun_events'") == [

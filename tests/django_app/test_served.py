@@ -35,7 +35,7 @@ def test_an_order_is_shipped_and_a_failed_one_resolved(request, database, server
     project = request.getfixturevalue(f"{database}_project")
     project.manage("migrate")
     project.play("users")
-    project.environment["DJANGO_SETTINGS_MODULE"] = "bookshop.settings"
+    project.use_the_examples_own_settings()
     (project.folder / "preloaded.py").write_text(PRELOADED)
     with (
         project.running("manage.py", "rerun_ledger", "worker") as worker,

@@ -49,11 +49,11 @@ def first_use_inside_a_transaction():
 
 
 def forks():
-    ledger.start("count", id="f-parent")
+    ledger.start("typed", 1, id="f-parent")
     connection.close()
     if not (child := os.fork()):
         with transaction.atomic():
-            ledger.start("count", id="f-child")
+            ledger.start("typed", 2, id="f-child")
         ledger.drain()
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0

@@ -22,7 +22,7 @@ def rolled_back():
 
 
 def ids(prefix):
-    return [each.id for each in ledger.list(oldest_first=True) if each.id.startswith(prefix)]
+    return [each.id for each in reversed(ledger.list()) if each.id.startswith(prefix)]
 
 
 def starts_follow_the_transaction_and_its_savepoints():
