@@ -1,14 +1,17 @@
 """The console and its API as a Django view, behind the project's login."""
 
+import logging
 from datetime import tzinfo
 from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import PermissionDenied
+from django.http import JsonResponse
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+from ...domain.errors import StoreUnavailable
 from ..ledger import core_of
 from ..web.access import Role, User
 from ..web.app import create_app
@@ -16,6 +19,8 @@ from .asgi_calls import respond
 from .ledger import get_ledger
 from .options import SETTING, options
 from .testing.ledgers import is_testing
+
+log = logging.getLogger("rerun_ledger")
 
 _PERMISSIONS = {Role.ADMIN: "administer", Role.OPERATOR: "operate", Role.AUDITOR: "audit"}
 _USER = "rerun_ledger.user"
@@ -38,7 +43,11 @@ def console(request: Any, path: str = "") -> Any:
         raise TypeError(f"{SETTING}['CONSOLE_USER'] must return a rerun_ledger.web.User or None, not {type(user)}.")
     # The app keeps the metrics' counts, and each test has another ledger.
     app = _app(timezone.get_default_timezone(), core_of(get_ledger()) if is_testing() else None)
-    response = respond(app, request, path, {_USER: user})
+    try:
+        response = respond(app, request, path, {_USER: user})
+    except StoreUnavailable as error:  # The app answers for a ledger that is open, and this one could not be opened.
+        log.warning("The console cannot open the ledger. %s", error)
+        return JsonResponse({"ok": False}, status=503)
     if response.status_code == 401 and getattr(getattr(request, "user", None), "is_authenticated", False):
         raise PermissionDenied("You have no role in the ledger's console. Ask for one of its permissions.")
     if response.status_code == 401 and _opens_a_page(request, response):

@@ -42,6 +42,12 @@ class DjangoLedger(Ledger):
     def __repr__(self) -> str:
         return f"Ledger({self._real[0].where!r})" if self._real else "Ledger(Django's, not open)"
 
+    def __copy__(self) -> Ledger:
+        """A plain one on what is open now, whose core can be replaced, as a scoped user's is."""
+        plain = object.__new__(Ledger)
+        plain._core, plain.read_only = self._core, self.read_only
+        return plain
+
     @property
     def _core(self) -> Core:  # type: ignore[override]
         return self._opened()[0]

@@ -21,7 +21,6 @@ from bookshop.settings import *
 
 INSTALLED_APPS += ["probe"]
 ROOT_URLCONF = "probe.urls"
-PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 DATABASES["default"] |= json.loads(os.environ.get("DATABASE", "{}"))
 RERUN_LEDGER = json.loads(os.environ.get("RERUN_LEDGER", "{}"))
 """

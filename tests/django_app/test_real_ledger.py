@@ -46,6 +46,7 @@ def test_loading_the_project_needs_no_database(postgres_project):
     postgres_project.set(DATABASE={"PORT": free_port()})
     assert "no issues" in postgres_project.manage("check")
     assert "Cannot reach postgresql://127.0.0.1" in postgres_project.manage("rerun_ledger", "list", exits=4)
+    assert postgres_project.play("health").endswith("503\n")
 
 
 def test_migrate_dumpdata_and_flush(project):

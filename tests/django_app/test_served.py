@@ -34,7 +34,7 @@ def submit(browser, page, action, **fields):
 def test_an_order_is_shipped_and_a_failed_one_resolved(request, database, server):
     project = request.getfixturevalue(f"{database}_project")
     project.manage("migrate")
-    project.play("users")
+    project.play("add_operator")
     project.use_the_examples_own_settings()
     (project.folder / "preloaded.py").write_text(PRELOADED)
     with (
@@ -45,7 +45,7 @@ def test_an_order_is_shipped_and_a_failed_one_resolved(request, database, server
     ):
         login = browser.get("/ledger/executions").url
         assert login.path == "/login/" and browser.get("/ledger/api/executions").status_code == 401
-        assert submit(browser, login, login, username="operate", password="pw").url.path == "/ledger/executions"
+        assert submit(browser, login, login, username="olga", password="pw").url.path == "/ledger/executions"
 
         for title in ("Emma", "Necronomicon"):
             submit(browser, "/", "/", title=title)
@@ -62,7 +62,7 @@ def test_an_order_is_shipped_and_a_failed_one_resolved(request, database, server
         assert browser.post("/ledger/actions/preview", data=form).status_code == 403
         assert submit(browser, "/ledger/executions", "/ledger/actions/preview", **form).status_code == 200
         assert browser.post("/ledger/api/executions/order-2/resolve", json={"note": "refunded ✓"}).is_success
-        assert [(each.by, each.note) for each in ledger.timeline("order-2")][-1] == ("operate", "refunded ✓")
+        assert [(each.by, each.note) for each in ledger.timeline("order-2")][-1] == ("olga", "refunded ✓")
 
         odd = "ü/a b%2F?"
         started = browser.post("/ledger/api/executions", json={"flow": "fulfil", "id": odd, "input": "x" * 300_000})

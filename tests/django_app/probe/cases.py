@@ -110,6 +110,10 @@ def by_token(request):
     return web.User("robot", "operator") if request.headers.get("Authorization") == "Bearer t" else None
 
 
+def by_customer(request):
+    return web.User(request.user.username, "auditor", labels={"customer": request.user.username})
+
+
 class Console(TestCase):
     def sign_in(self, *permissions, **options):
         user = User.objects.create_user(f"user-{User.objects.count()}", **options)
@@ -161,3 +165,9 @@ class Console(TestCase):
         self.client.defaults.clear()
         self.sign_in(is_superuser=True)
         assert self.statuses() == [403] * 3
+
+    @override_settings(RERUN_LEDGER={"CONSOLE_USER": by_customer})
+    def test_a_hook_can_scope_a_user(self):
+        self.sign_in()
+        ledger.start_many("count", [1, 2], ["own", "other"], [{"customer": "user-0"}, {"customer": "bob"}])
+        assert [self.client.get(f"/ledger/executions/{id}").status_code for id in ("own", "other")] == [200, 404]

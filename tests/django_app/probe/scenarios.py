@@ -4,6 +4,7 @@ import os
 
 from django.contrib.auth.models import Permission, User
 from django.db import connection, transaction
+from django.test import Client
 from orders.models import Order
 
 from rerun_ledger.django import get_ledger
@@ -70,10 +71,12 @@ def read_then_write_beside_a_worker():
     assert len([ledger.get(f"b-{n}") for n in range(50)]) == 50
 
 
-def users():
-    for name in ("audit", "operate", "administer", "nobody"):
-        user = User.objects.create_user(name, password="pw", is_staff=True)
-        user.user_permissions.set(Permission.objects.filter(codename=name, content_type__app_label="rerun_ledger"))
+def add_operator():
+    User.objects.create_user("olga", password="pw").user_permissions.set(Permission.objects.filter(codename="operate"))
+
+
+def health():
+    print(Client(SERVER_NAME="localhost").get("/ledger/health").status_code)
 
 
 def count_steps():
