@@ -88,7 +88,7 @@ FAULTS = {
     "a failure that is not retryable is rerun": (
         DEFAULT, "Case._policy_objects", " or not failure.retryable", "", "(not_retryable)"),
     "slots count from the last failure": (
-        ZOHO, "Budget.next_rerun", "since = self.first_failure_at or failure.at", "since = failure.at", "due_at should be"),
+        ZOHO, "Budget.next_rerun", "= self.first_failure_at or failure.at", "= failure.at", "due_at should be"),
     "missed slots are made up": (
         ZOHO, "Budget.missed_slot", "slot <= self._failure.at", "False", "SlotDropped (slot_missed)"),
     "a slot outlives a switch-off": (
