@@ -28,7 +28,9 @@ def export_response(
 ) -> StreamingResponse:
     if file.endswith(".csv"):
         sheet = cast(Sheet, file.removesuffix(".csv"))
-        rows = visit.ledger.export_csv_lines(sheet, since=since, until=until, actor=actor, by=visit.by, note=note)
+        rows = visit.ledger.export_csv_lines(
+            sheet, since=since, until=until, actor=actor, zone=visit.zone, by=visit.by, note=note
+        )
         return _Download(_chunks(row.encode() for row in rows), file, "text/csv")
     if since or until or actor:
         raise InvalidArgument("since, until and actor are for CSV. The log verifies only as a whole.")

@@ -131,10 +131,11 @@ def test_the_command_line_shows_no_flow_as_on_while_workers_are_paused(lone_ledg
         assert "workers paused" in said and "ana paused them at 2027-01-04 13:00" in said
 
 
-def test_the_apis_refusals_are_in_the_consoles_zone(lone_ledger, client_of, stock):
+def test_the_apis_refusals_and_the_downloads_are_in_the_consoles_zone(lone_ledger, client_of, stock):
     stock(lone_ledger)
     client = client_of(lone_ledger, zone=ZoneInfo("Europe/Berlin"))
     assert "14:05 CET" in client.post("/api/executions/scheduled/rerun").json()["message"]
+    assert "14:05 CET" in client.get("/audit/decisions.csv").text
 
 
 def test_a_purge_knows_of_a_hold_on_a_child_and_counts_a_child_that_it_takes(lone_ledger, client_of, monkeypatch):
