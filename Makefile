@@ -8,6 +8,10 @@ SOURCES = $(shell find api domain projections scheduler adapters -type f -not -p
 # Between them, these use every dependency and every extra.
 QUICK_TESTS = \
 	tests/cli/test_plumbing.py tests/cli/test_reading.py \
+	tests/django_app/test_users_tests.py::test_pytest_django \
+	tests/django_app/test_real_ledger.py::test_starts_and_signals_follow_djangos_transactions \
+	tests/embedding/test_sent_alerts.py::test_users_text_stays_text_in_mail_and_chat \
+	tests/embedding/test_sent_alerts.py::test_no_secret_is_stored_or_logged \
 	tests/embedding/test_engine.py tests/embedding/test_host_transaction.py tests/embedding/test_telemetry.py \
 	tests/embedding/test_celery.py::test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly \
 	tests/encryption/test_with_keys.py tests/files/test_policy_files.py tests/kit/test_for_users.py \

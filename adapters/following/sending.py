@@ -117,10 +117,14 @@ class _Sender:
             self._trouble = trouble
 
     def _send_if_due(self, term: object, is_last: bool = False) -> None:
-        cursor, batch = self._cursor, self._batch
+        cursor, batch, head = self._cursor, self._batch, self._store.head().position
+        if head < (batch.alerts.position if batch else 0) or head < cursor.state.position:
+            # A failover has taken events back, and new ones will get their positions.
+            cursor.note(term, position=min(head, cursor.state.position))
+            batch = None
         if batch is None or batch.term is not term:
             batch = self._batch = _Batch(term, alerts_after(lambda: self._store, cursor.state.position))
-        batch.read_on(self._store.head().position)
+        batch.read_on(head)
         state = cursor.state
         if not batch.digest:
             cursor.note(term, position=batch.alerts.position)

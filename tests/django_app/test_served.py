@@ -22,7 +22,7 @@ get_ledger().list()
 """
 
 
-def submit(browser, page, action, **fields):
+def submit(browser, page, action, /, **fields):
     """With the tokens of the page's forms."""
     tokens = re.findall(r'name="(csrfmiddlewaretoken|form_token)" value="(.+?)"', browser.get(page).text)
     return browser.post(action, data=dict(tokens) | fields)

@@ -192,6 +192,20 @@ def test_a_changed_url_takes_up_what_the_old_one_was_not_sent(ledger, sender, ho
     assert hook.calls == 1
 
 
+def test_a_position_past_the_logs_end_skips_no_later_alert(ledger, sender, hook):
+    restart(sender, hook.url)
+    store = core_of(ledger).store
+    content = store.database.tables.memos.c.content
+    ahead = sa.func.replace(content, f'"position":{store.head().position},', '"position":1000,')
+    with store.database.connect() as connection:
+        connection.execute(content.table.update().values(content=ahead))
+    assert '"position":1000' in memos(ledger)
+    restart(sender, hook.url)
+    fail(ledger, "a")
+    restart(sender, hook.url)
+    assert hook.titles == ["1 failed"]
+
+
 def test_one_of_many_processes_sends_and_another_takes_over_when_it_is_killed(ledger, url, hook, monkeypatch):
     def work():
         own = Ledger(url, lease=3)

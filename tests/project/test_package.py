@@ -43,7 +43,7 @@ def test_importing_starts_nothing_and_loads_no_extra(tmp_path):
     done = python(
         "import logging, signal, sys, threading, rerun_ledger\n"
         "extras = {'psycopg', 'fastapi', 'hypothesis', 'celery', 'opentelemetry', 'prometheus_client', 'typer'}\n"
-        "extras.add('cryptography')\n"
+        "extras |= {'cryptography', 'django', 'apprise'}\n"
         "print(threading.active_count(), logging.root.handlers, signal.getsignal(signal.SIGTERM).name)\n"
         "print(extras & sys.modules.keys())",
         cwd=tmp_path,
@@ -59,6 +59,12 @@ def test_importing_starts_nothing_and_loads_no_extra(tmp_path):
         ("testing", "hypothesis", "import rerun_ledger.testing"),
         ("celery", "celery", "import rerun_ledger.celery"),
         ("encryption", "cryptography", "rerun_ledger.Ledger('sqlite:///ledger.db', keys=[bytes(32)])"),
+        ("django", "django", "import rerun_ledger.django"),
+        (
+            "alerts",
+            "apprise",
+            "import os; os.environ['RERUN_LEDGER_ALERT_TO'] = 'x'; rerun_ledger.Ledger('sqlite:///ledger.db').worker()",
+        ),
         ("otel", "opentelemetry", "from rerun_ledger.telemetry import *"),
     ],
 )

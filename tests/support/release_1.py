@@ -3,12 +3,14 @@
 `PYTHONPATH=tests python -m support.release_1` wrote those ledgers. They never change.
 """
 
+import io
 import json
 import os
 import shutil
 import sqlite3
 import subprocess
 import sys
+import tarfile
 import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -37,6 +39,17 @@ def unpack(folder):
     for layer in layers:
         (folder / layer).rename(package / layer)
     return os.environ | {"PYTHONPATH": str(folder), "LOGNAME": "app"}
+
+
+def pages():
+    """Its README and docs, by path. Empty without the history of this repository."""
+    if not shutil.which("git"):
+        return {}
+    archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT, "*.md"], capture_output=True)
+    if archive.returncode:
+        return {}
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        return {each.name: files.extractfile(each).read().decode() for each in files if each.isfile()}
 
 
 @contextmanager
