@@ -118,8 +118,15 @@ class Visit:
         """Whether the user's scope has that method of the ledger. A page leaves out what it has not."""
         return self.barred_from(Role.AUDITOR, method) is None
 
-    def require(self, needed: Role) -> None:
-        if refusal := self.barred_from(needed):
+    def has_page_of(self, flow: str) -> bool:
+        """A scope of labels alone has the flows that its list has executions of."""
+        scope = (self.user and self.user.scope) or Scope()
+        return (
+            bool(self.ledger.list(flow=flow, limit=1)) if scope.labels and scope.flows is None else scope.has_flow(flow)
+        )
+
+    def require(self, needed: Role, method: str | None = None) -> None:
+        if refusal := self.barred_from(needed, method):
             raise HTTPException(403, refusal)
 
     def url(self, path: str = "", **query: Any) -> str:

@@ -82,6 +82,7 @@ def fill(ledger, scope, spare_ids=()):
     ledger.set_policy("orders", SLOW.replace(reruns=2), by=secret, note=secret)
     ledger.pause_flow("line", by=secret, note=secret)
     ledger.set_default_policy(ONCE.replace(name=MARK), by=MARK, note=MARK)
+    ledger.drain()
 
 
 def add_others(ledger, scope, batch):

@@ -17,7 +17,7 @@ from rerun_ledger.domain.events import EVENTS
 from rerun_ledger.domain.scope import Scope
 from rerun_ledger.web import User, create_app
 from support import tenants
-from support.console import words
+from support.console import field_errors, send, words
 from support.history import behind_its_back
 from support.tenants import ACME, MARK, OTHER, SCOPES, SLOW, start
 
@@ -180,6 +180,19 @@ def test_a_projects_admin_keeps_a_handler_from_elsewhere_but_adds_none(lone_ledg
     assert client.get("/api/flows/orders").json()["config"] == {"key": "acme's"}
     assert client.put("/api/flows/orders/pause", json={"paused": True}).json()["paused_by"] == "ann"
     assert not client.put("/api/flows/orders/pause", json={"paused": False}).json()["paused"]
+
+
+def test_the_policy_page_keeps_a_handler_from_elsewhere_and_marks_what_a_scope_refuses(lone_ledger):
+    client = filled(lone_ledger, "flows")
+    page = client.get("/flows/guarded/policy")
+    joined = send(client, page, do="save", **{"concurrency.group": "g", "concurrency.attempts": "1"})
+    assert joined.status_code == 422 and "you cannot join one" in " ".join(field_errors(joined).values())
+    assert (
+        "no flow has that name" in field_errors(send(client, page, do="save", on_error_flow="helper"))["on_error_flow"]
+    )
+    assert send(client, page, do="save", reruns="7").status_code == 200
+    policy = lone_ledger.flow("guarded").policy
+    assert (policy.reruns, policy.on_error_flow, policy.concurrency.group) == (7, "cleanup", None)
 
 
 def test_an_execution_goes_with_its_label_and_its_past_goes_too(ledger):

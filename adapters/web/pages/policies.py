@@ -11,6 +11,7 @@ from ....domain.errors import Conflict, InvalidArgument, OutsideScope
 from ....domain.policy.contradictions import examine, handler_problem
 from ....domain.policy.model import Policy
 from ....domain.wording.policies import describe_policy, slots
+from ..access import Role
 from ..visits import Admin, Auditor, Named, Visit, see_other
 from . import policy_form
 from .forms import Form
@@ -31,6 +32,7 @@ def policy_page(visit: Auditor, name: Named, preset: str = "") -> Response:
 
 @router.post("/flows/{name}/policy")
 def policy_form_sent(visit: Admin, name: Named) -> Response:
+    visit.require(Role.ADMIN, "set_policy")
     return _Editor(visit, name).go_on()
 
 
