@@ -5,7 +5,8 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from ...domain.errors import InvalidArgument, OutsideScope
+from ...domain.errors import Conflict, InvalidArgument, OutsideScope
+from ...domain.execution.state import ExecutionState
 from ...domain.names import checked_labels
 from ...domain.policy.contradictions import handler_problem
 from ...domain.policy.model import Policy
@@ -70,6 +71,13 @@ class ScopedLedger:
     ) -> Iterable[str]:
         own = [*map(self._within, labels)] if isinstance(labels, list) else self._within(labels)
         return self._ledger.start_many(self._startable(flow), inputs, ids, own, **options)
+
+    def replay(self, *arguments: Any, **options: Any) -> str:
+        """A repeated request gets its first answer, whose execution may have left the scope since."""
+        new_id = self._ledger.replay(*arguments, **options)
+        if not self._parts.history(ExecutionState, new_id):
+            raise Conflict("That new_id or command_id has been used. Use another, or leave it out.")
+        return new_id
 
     def set_label(self, id: str, name: str, value: str | None, *arguments: Any, **options: Any) -> bool:
         self._check_label(name, value)

@@ -1,6 +1,8 @@
 """What a scope refuses and why, and the ordinary work that it allows."""
 
 import logging
+import subprocess
+import sys
 from typing import get_args
 
 import pytest
@@ -52,6 +54,14 @@ def test_a_token_keeps_its_scope_when_others_are_added(tmp_path):
     expected = {digest(add_token(file, user)): user for user in users}
     assert read_tokens(file) == expected
     assert [user.scope for user in users[1:]] == [Scope(flows=frozenset()), None]
+
+
+def test_the_command_line_makes_a_token_with_a_scope(tmp_path):
+    options = ["--flow", "orders", "--flow", "line", "--label", "tenant=acme", "--tokens", tmp_path / "tokens.toml"]
+    command = [sys.executable, "-m", "rerun_ledger.adapters.cli", "token", "ann", *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert read_tokens(options[-1]) == {digest(done.stdout.strip()): User("ann", "auditor", ["line", "orders"], ACME)}
+    assert "auditor; flows: line, orders; tenant=acme" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -202,6 +212,49 @@ def test_an_execution_goes_with_its_label_and_its_past_goes_too(ledger):
     assert client.get(f"/api/executions/own-failed?at={before}").status_code == 404
     assert "own-failed" not in client.get("/api/exports/attempts.csv").text + client.get("/api/actions").text
     assert client_with(ledger, labels=OTHER).get(f"/api/executions/own-failed?at={before}").status_code == 200
+
+
+def test_a_label_that_another_process_has_just_changed_decides(ledger, url, clock):
+    tenants.register(ledger, {})
+    start(ledger, "leaves", "succeeded")
+    start(ledger, "comes", "succeeded", labels=OTHER)
+    ledger.set_label("leaves", "in", "the cache")
+    ledger.set_label("comes", "in", "the cache")
+    with Ledger(url, clock=clock) as another:
+        another.set_label("leaves", "tenant", MARK)
+        another.set_label("comes", "tenant", "acme")
+    client = client_with(ledger, labels=ACME)
+    assert [client.post(f"/api/executions/{id}/cancel").status_code for id in ("leaves", "comes")] == [404, 200]
+    assert [ledger.get(id).status for id in ("leaves", "comes")] == ["queued", "cancelled"]
+
+
+def test_a_repeated_replay_does_not_name_one_that_has_left_the_scope(lone_ledger):
+    client = filled(lone_ledger, "labels")
+
+    def replay():
+        return client.post("/api/executions/own-succeeded/replay", json={"command_id": "once"})
+
+    new_id = replay().json()["id"]
+    assert replay().json()["id"] == new_id
+    lone_ledger.set_label(new_id, "tenant", MARK)
+    assert replay().status_code == 409 and new_id not in replay().text
+
+
+def test_starts_that_a_host_has_committed_are_limited_too(ledger, url):
+    tenants.register(ledger, {})
+    with behind_its_back(ledger) as (connection, _):
+        start(ledger, "theirs", "succeeded", labels=OTHER, within=connection)
+        start(ledger, "own", "succeeded", within=connection)
+    with Ledger(url, read_only=True) as reader:
+        scoped = view.ScopedLedger(reader, Scope(labels=ACME))
+        assert [each.id for each in scoped.cancel_many(everything=True, dry_run=True)] == ["own"]
+    client = client_with(ledger, labels=ACME)
+    assert (
+        client.post("/api/executions", json={"flow": "orders", "id": "theirs"})
+        .json()["message"]
+        .endswith("is taken. Use a new id.")
+    )
+    assert [client.post(f"/api/executions/{id}/cancel").status_code for id in ("theirs", "own")] == [404, 200]
 
 
 @pytest.mark.parametrize("kind", ["flows", "labels", "both"])
