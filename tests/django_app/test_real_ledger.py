@@ -42,6 +42,23 @@ def test_only_a_worker_records_a_change_to_a_flow(sqlite_project):
         assert len(ledger.flow("count").definition.steps) == 3 and ledger.flow_history("count")[-1].by == "deployer"
 
 
+def test_a_celery_engine_can_be_made_at_import_time(sqlite_project):
+    imports = "from celery import Celery\nfrom rerun_ledger.celery import CeleryEngine"
+    add_to_flows(sqlite_project, f"{imports}\nengine = CeleryEngine(ledger, Celery(broker='memory://'))")
+    sqlite_project.manage("migrate")
+    sqlite_project.play("a_turn_of_celerys")
+
+
+def test_a_ledger_moves_to_a_new_database_before_its_first_migrate(sqlite_project, postgres, tmp_path):
+    new, export = type(sqlite_project)(tmp_path / "new", postgres), tmp_path / "log.jsonl"
+    sqlite_project.manage("migrate")
+    sqlite_project.manage("rerun_ledger", "start", "count", "--id", "moved")
+    sqlite_project.manage("rerun_ledger", "export", export)
+    new.manage("rerun_ledger", "import", export)
+    new.manage("migrate")
+    assert "moved" in new.manage("rerun_ledger", "list")
+
+
 def test_loading_the_project_needs_no_database(postgres_project):
     postgres_project.set(DATABASE={"PORT": free_port()})
     assert "no issues" in postgres_project.manage("check")

@@ -1,7 +1,7 @@
 """Runs the examples of a page of the docs.
 
 A page's Python blocks are one script. A `text` block right after one is its output. A block with a
-title is written to that file. In `sh` blocks, the `rerun-ledger` and `django-admin` lines are run.
+title is written to that file. In `sh` blocks, the `rerun-ledger` and `python manage.py` lines are run.
 """
 
 import os
@@ -44,8 +44,9 @@ def steps_of(page):
 
 def commands_in(text):
     for line in text.replace("\\\n", "").splitlines():
-        if re.match(r"(\w+=\S*\s+|\w+=\$\()*(rerun-ledger|django-admin)", line):
+        if re.match(r"(\w+=\S*\s+|\w+=\$\()*(rerun-ledger|python manage.py)", line):
             command, _, comment = line.partition("  #") if "  #" in line else line.partition(" # ")
+            command = command.replace("python manage.py", "DJANGO_SETTINGS_MODULE=settings python -m django")
             if "runs until stopped" in comment:
                 command += " --help"
             status = re.search(r"exits (\d+)", comment)

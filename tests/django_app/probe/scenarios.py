@@ -4,7 +4,7 @@ import os
 
 from django.contrib.auth.models import Permission, User
 from django.db import connection, transaction
-from django.test import Client
+from django.test import Client, override_settings
 from orders.models import Order
 
 from rerun_ledger.django import get_ledger
@@ -30,7 +30,7 @@ def manual_transactions():
 
 
 def a_large_batch():
-    with transaction.atomic():
+    with override_settings(DEBUG=True), transaction.atomic():  # Django then formats each statement for its log.
         started = ledger.start_many("typed", range(3000))
     assert ledger.get(started[-1]).input == 2999
     ledger.cancel_many(flow="typed")
@@ -73,6 +73,11 @@ def read_then_write_beside_a_worker():
 
 def add_operator():
     User.objects.create_user("olga", password="pw").user_permissions.set(Permission.objects.filter(codename="operate"))
+
+
+def a_turn_of_celerys():
+    id = ledger.start("by-hand", 7)
+    assert flows.engine.task() == 1 and ledger.get(id).outputs == {"echo": 7}
 
 
 def health():
