@@ -8,13 +8,12 @@ from typing import Any
 from celery import Celery, signals
 from kombu import Queue
 
-from ...domain.errors import InvalidArgument
+from ...domain.errors import InvalidArgument, LedgerError
 from ...domain.names import checked_name
 from ..following.targets import targets_of
 from ..ledger import Ledger, core_of
 from ..ledger.core import Core
 from ..ledger.embedding import sending_alerts
-from ..ledger.framework import Framework
 from .dispatcher import Dispatcher
 from .slots import Slots
 
@@ -40,12 +39,12 @@ class CeleryEngine:
         self._queue_name = checked_name(queue, "A queue's name")
         self._slots: dict[int, Slots] = {}  # By process: a forked child makes its own.
         self._in_worker = ExitStack()
-        targets_of(Framework().alert_urls())  # Celery would only log a bad one, and run on without alerts.
 
         def run() -> int:
             return self._slots.setdefault(os.getpid(), Slots(self._core)).take_turn()
 
         self.task = app.task(name=f"{queue}.run", shared=False, ignore_result=True, acks_late=False)(run)
+        signals.worker_init.connect(self._check_start, weak=False)
         signals.worker_init.connect(self._consume_queue, weak=False)
         signals.worker_ready.connect(self._start_dispatching, weak=False)
         signals.worker_shutdown.connect(self._stop_dispatching, weak=False)
@@ -70,6 +69,14 @@ class CeleryEngine:
             queues.add(queues.new_missing(name))
         return queues[name]
 
+    def _check_start(self, sender: Any, **_: Any) -> None:
+        """Celery would only log any other exception, and run on without the ledger or its alerts."""
+        if sender.app is self._app:
+            try:
+                targets_of(self._core.framework.alert_urls())
+            except LedgerError as error:
+                raise SystemExit(str(error)) from None
+
     def _consume_queue(self, sender: Any, **_: Any) -> None:
         is_excluded = self._queue_name in (sender.options.get("exclude_queues") or ())
         if sender.app is self._app and not sender.options.get("queues") and not is_excluded:
@@ -78,8 +85,8 @@ class CeleryEngine:
     def _start_dispatching(self, sender: Any, **_: Any) -> None:
         if sender.app is self._app and self._queue_name in self._app.amqp.queues.consume_from:
             dispatcher = Dispatcher(self._core, self.task, self._queue(), self._max_hints, is_worker=True)
-            self._in_worker.enter_context(dispatcher)
             self._in_worker.enter_context(sending_alerts(self._core))
+            self._in_worker.enter_context(dispatcher)
 
     def _stop_dispatching(self, sender: Any, **_: Any) -> None:
         if sender.app is self._app:

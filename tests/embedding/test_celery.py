@@ -19,6 +19,7 @@ from rerun_ledger.celery import CeleryEngine
 from rerun_ledger.domain.execution import attempts
 from support import servers
 from support.flows import Script, reasons
+from support.recipients import SECRET, Webhook
 from support.servers import eventually
 
 on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
@@ -84,6 +85,22 @@ def test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly(
     assert (calls(tmp_path), reasons(ledger, ids[-1])) == (sorted(ids), ["retryable_error"])
     assert (process.pid in {each.outputs["fetch"] for each in executions}) == (pool == "threads")
     assert ledger.workers() == [] and ledger.verify().ok
+
+
+@on_sqlite
+def test_a_worker_sends_alerts(ledger, worker):
+    with Webhook() as hook, worker(RERUN_LEDGER_ALERT_TO=hook.url):
+        ledger.switch_off("orders")
+        eventually(lambda: hook.messages)
+    assert hook.titles == ["1 switched off"]
+
+
+def test_a_bad_alert_url_stops_the_worker_from_starting(sqlite_url, tmp_path):
+    settings = {"BROKER": "memory://", "LEDGER": sqlite_url, "QUEUE": "q", "LEASE": "30"}
+    env = os.environ | settings | {"PYTHONPATH": str(Path(__file__).parent), "RERUN_LEDGER_ALERT_TO": SECRET}
+    command = [sys.executable, "-m", "celery", "-A", "celery_host", "worker"]
+    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "Alert URL 1 is not one" in done.stderr and SECRET not in done.stderr
 
 
 @on_sqlite
