@@ -20,7 +20,8 @@ class Framework:
     def prepare_to_work(self, by: str | None = None) -> None:
         """This process is about to run steps. `by` deploys the flows that the framework has found."""
 
-    def most_threads(self, wanted: int) -> int:
+    def most_at_once(self, wanted: int) -> int:
+        """Of a worker's attempts, and of its sync steps."""
         return wanted
 
     def alert_urls(self) -> list[str]:

@@ -148,4 +148,4 @@ def _prepared(core: Core, concurrency: int, threads: int) -> tuple[int, int]:
             raise InvalidArgument(f"{name} must be a whole number of at least 1, got {limit!r}.")
     core.framework.prepare_to_work()
     core.registry.check_unchanged()
-    return concurrency, core.framework.most_threads(threads)
+    return core.framework.most_at_once(concurrency), core.framework.most_at_once(threads)

@@ -10,6 +10,7 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 _known: WeakSet[Any] = WeakSet()
+_in_memory: dict[str, Any] = {}  # The main thread's, by alias.
 _guard = threading.Lock()
 
 
@@ -17,6 +18,9 @@ def track(connection: Any) -> None:
     """Django's own list shows each thread only its own, and the ledger is also called from others."""
     with _guard:
         _known.add(connection)
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and connection.vendor == "sqlite" and connection.is_in_memory_db():
+            _in_memory[connection.alias] = connection
 
 
 def blocks_of_test(connection: Any) -> tuple[object, ...]:
@@ -27,6 +31,11 @@ def blocks_of_test(connection: Any) -> tuple[object, ...]:
 def connections_of_test() -> dict[str, Any]:
     with _guard:
         return {each.alias: each for each in _known if blocks_of_test(each)}
+
+
+def connections_to_lend() -> dict[str, Any]:
+    """Also those to databases in memory, where a second connection does not wait for a lock but fails."""
+    return _in_memory | connections_of_test()
 
 
 def is_broken(connection: Any) -> bool:
@@ -59,7 +68,7 @@ class Lender(threading.local):
             await sync_to_async(self._take_back)(savepoints)
 
     def _lend(self) -> list[tuple[Any, str]]:
-        lent = connections_of_test()
+        lent = connections_to_lend()
         for alias, connection in lent.items():
             self._replaced.setdefault(alias, connections[alias])
             connection.inc_thread_sharing()

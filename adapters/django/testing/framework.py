@@ -19,7 +19,7 @@ from ...ledger.core import Core
 from ..framework import DjangoFramework
 from ..setups import Setup
 from ..transactions import in_transaction
-from .connections import Lender, blocks_of_test, connections_of_test, is_broken
+from .connections import Lender, blocks_of_test, connections_of_test, connections_to_lend, is_broken
 
 Row = dict[str, Any]
 
@@ -59,9 +59,9 @@ class FrameworkInTests(DjangoFramework):
         """As outside tests, so that a test does not pass where the project would fail."""
         return None if getattr(self._own_work, "is_under_way", False) else super().refusal_to_write()
 
-    def most_threads(self, wanted: int) -> int:
+    def most_at_once(self, wanted: int) -> int:
         """Steps that share a connection would end each other's atomic blocks."""
-        return 1 if connections_of_test() else wanted
+        return 1 if connections_to_lend() else wanted
 
     def alert_urls(self) -> list[str]:
         return []
@@ -80,9 +80,9 @@ class FrameworkInTests(DjangoFramework):
                 rows = [dict(row) for row in own.execute(inbox.select().where(inbox.c.at > last)).mappings()]
             finally:
                 own.exec_driver_sql("ROLLBACK")
-        with _marks_cursor(connection) as cursor:
+        with self._registering, _marks_cursor(connection) as cursor:
             cursor.execute(f"INSERT INTO {_MARKS} VALUES ('{mark}')")
-        self._uncommitted.setdefault(connection, _Uncommitted(_transaction_on(connection), {})).rows[mark] = rows
+            self._uncommitted.setdefault(connection, _Uncommitted(_transaction_on(connection), {})).rows[mark] = rows
         if connection.in_atomic_block and not blocks_of_test(connection):
             connection.on_commit(lambda: self.commit(connection))
 
@@ -102,7 +102,7 @@ class FrameworkInTests(DjangoFramework):
             self._own_work.is_under_way = before
 
     def _connections_for_steps(self) -> Connections | None:
-        return self._lender if connections_of_test() else django_connections()
+        return self._lender if connections_to_lend() else django_connections()
 
     @contextmanager
     def _commit_after_step(self, ctx: Context[Any]) -> Iterator[None]:

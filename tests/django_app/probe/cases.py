@@ -48,6 +48,20 @@ class WithDatabase(Isolation):
         assert [ledger.get(id).outputs for id in started] == [{"sync": 1, "awaited": 1}] * 20
         assert "awaited" in flows.hooked
 
+    def test_many_steps_write(self):
+        started = ledger.start_many("parent", range(30))
+        ledger.drain()
+        assert {ledger.get(id).status for id in started} == {"succeeded"} and len(ledger.list(status="succeeded")) == 60
+
+    def test_children_and_a_step_that_waits(self):
+        flow = Flow("fan")
+        flow.call("children", "count", for_each=lambda ctx: range(5), parallel=3)
+        flow.step(lambda ctx: ledger.wait(ledger.start("typed", 4), 60).outputs, name="waits")
+        ledger.register(flow)
+        id = ledger.start(flow)
+        ledger.drain()
+        assert ledger.get(id).outputs == {"children": [{"sync": 0, "awaited": 0}] * 5, "waits": {"double": 8}}
+
     async def test_an_async_test(self):
         await Order.objects.acreate(title="Emma")
         id = await (awaitable := AsyncLedger(ledger)).start("count")
