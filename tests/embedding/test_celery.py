@@ -88,6 +88,17 @@ def test_celery_workers_run_attempts_and_their_reruns_and_stop_cleanly(
 
 
 @on_sqlite
+def test_a_paused_flow_waits_until_it_is_resumed(ledger, worker, tmp_path):
+    with worker():
+        ledger.pause_flow("orders")
+        id = ledger.start("orders")
+        eventually(lambda: reasons(ledger, id) == ["flow_paused"])
+        assert not (tmp_path / "calls").exists()
+        ledger.resume_flow("orders")
+        assert ledger.wait(id, 60).status == "succeeded"
+
+
+@on_sqlite
 def test_a_worker_sends_alerts(ledger, worker):
     with Webhook() as hook, worker(RERUN_LEDGER_ALERT_TO=hook.url):
         ledger.switch_off("orders")

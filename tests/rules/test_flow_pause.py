@@ -3,10 +3,14 @@
 from datetime import timedelta
 
 import pytest
+from starlette.testclient import TestClient
 
-from rerun_ledger import Flow, NotAllowed, Schedule, presets
+from rerun_ledger import Flow, Ledger, NotAllowed, Schedule, presets
+from rerun_ledger.web import create_app
+from support.console import as_user, by_header
 from support.flows import launch, reasons
 from support.scenes import START, Stage, busy, kinds, rerun_times, said, standing
+from support.servers import eventually
 
 
 def failing(policy):
@@ -37,6 +41,36 @@ def test_a_paused_flow_holds_starts_and_manual_reruns_while_other_flows_run(ledg
     assert ledger.outlook("order-1").blocked_by != "flow_paused" and "paused" not in ledger.outlook("order-1").next
     ledger.drain()
     assert (kinds(ledger), kinds(ledger, "order-2")) == (["initial", "manual"], ["initial"])
+
+
+def test_a_running_worker_holds_a_paused_flow_and_takes_it_up_on_resuming(url):
+    with Ledger(url) as ledger, Ledger(url) as admin:
+        launch(ledger, stage := failing(presets.fixed(0, "1m")))
+        stage.heal()
+        with ledger.worker():
+            admin.pause_flow("orders")
+            admin.rerun("order-1")
+            eventually(lambda: standing(admin) == ("queued", "flow_paused"))
+            admin.resume_flow("orders")
+            assert admin.wait("order-1", 60).status == "succeeded"
+
+
+def test_an_engine_over_http_ends_its_attempt_during_a_pause_and_gets_no_other(ledger):
+    ledger.register(Stage(steps=["fetch", "charge"]).flow)
+    ledger.start_many("orders", [None] * 2)
+    client = TestClient(create_app(ledger, by_header), headers=as_user("admin"))
+
+    def call(route, **body):
+        return client.post(f"/api/engine/{route}", json={"flows": ["orders"], **body}).json()
+
+    [job] = call("claim", limit=1)["jobs"]
+    client.put("/api/flows/orders/pause", json={"paused": True})
+    job = call("report", token=job["token"], output=1, claim_next=True)["next"]
+    assert job["step"] == "charge"
+    assert call("report", token=job["token"], output=2, claim_next=True)["next"] is None
+    assert call("claim")["jobs"] == []
+    client.put("/api/flows/orders/pause", json={"paused": False})
+    assert len(call("claim")["jobs"]) == 1
 
 
 def test_slots_that_pass_during_a_pause_are_made_up_without_a_burst(ledger, clock):
