@@ -71,7 +71,6 @@ class Manner:
 def carry_out(verb: Verb, manner: Manner, options: dict[str, Any], flows: str | None = None) -> None:
     """Asks a person first, prints each result as it is committed, and exits. `options` go to `verb.act`."""
     options = {"zone": shared.zone, "by": shared.by, **options}
-    options |= held_to(manner.unchanged_since, verb.name, manner.ids or None, options)
     previewed, dry_run = manner.previewed(), manner.dry_run
     chosen: Selection = previewed if manner.preview else manner.ids or None
     results: list[BulkResult] = []
@@ -83,6 +82,7 @@ def carry_out(verb: Verb, manner: Manner, options: dict[str, Any], flows: str | 
             _show_results(verb, piece, dry_run)
 
     with open_for_reading() if dry_run else open_for_writing() as ledger:
+        options |= held_to(manner.unchanged_since, verb.name, manner.ids or None, options, ledger.now())
         lend_code(flows, ledger)
         if not (dry_run or manner.yes) and someone_is_there():
             preview = verb.act(ledger, chosen, dry_run=True, **options)

@@ -66,7 +66,8 @@ def _detail(summary: Summary, now: datetime) -> str:
     rerun = f"rerun {rerun_count(summary)}, {'due ' * (due_at <= now)}{relative(due_at, now)}" if due_at else ""
     closed = summary.status is Status.RESOLVED
     reason = "" if closed or summary.reason in _SAYS_IT_ALL else summary.reason
-    return "; ".join(part for part in (cause(summary), rerun, reason, "its worker is lost" * summary.lost) if part)
+    attempt = "its worker is lost" if summary.lost else "stopping" * summary.stopping
+    return "; ".join(part for part in (cause(summary), rerun, reason, attempt) if part)
 
 
 @commands.command("show", rich_help_panel="Read")

@@ -23,12 +23,12 @@ from ...domain.moments import as_moment
 from ...domain.names import checked_name
 from ...projections.tables.listing import tally_of
 from ...projections.tables.tags import tags_of
+from ...scheduler.commands.bulk import OtherChange, RequestOfEach, taken_along
 from ...scheduler.commands.executions import (
     BulkResult,
     Cancel,
     Refusable,
     Request,
-    RequestOfEach,
     Resolve,
     SetPreserved,
     Undo,
@@ -105,7 +105,9 @@ def undo_many(
     return request_of_many(core, Undo(asking(options.get("note"), command_id), options.get("zone", UTC)), ids, options)
 
 
-def request_of_many(core: Core, request: Request, ids: Selection, options: BulkOptions) -> list[BulkResult]:
+def request_of_many(
+    core: Core, request: Request, ids: Selection, options: BulkOptions, other_change: OtherChange | None = None
+) -> list[BulkResult]:
     """These acts take effect at once, so the caller keeps their pace."""
     bulk = Bulk(core, ids, options, filter_in(options))
     size = PIECE if bulk.is_dry else max(1, int(min(PIECE, bulk.pace / _PACED_COMMITS_PER_SECOND)))
@@ -114,7 +116,7 @@ def request_of_many(core: Core, request: Request, ids: Selection, options: BulkO
         if not bulk.is_dry:
             time.sleep(max(0, next_at - time.monotonic()))
         began = time.monotonic()
-        next_at = began + bulk.commit(piece, lambda *_: request) / bulk.pace
+        next_at = began + bulk.commit(piece, lambda *_: request, other_change) / bulk.pace
     return bulk.results
 
 
@@ -136,6 +138,7 @@ class Bulk:
         if listed is None and self.is_dry and core.store.in_inbox():
             self._selected = list(dict.fromkeys([*self._selected, *core.rehearse(self._matching_in_inbox)]))
         self.results: list[BulkResult] = []
+        self._along: dict[str, BulkResult] = {}
 
     def _matching_in_inbox(self, work: UnitOfWork) -> list[str]:
         """A read-only ledger cannot move them into the log, where the real call would find them."""
@@ -155,11 +158,18 @@ class Bulk:
                 yield self._selected[start : start + size]
 
     def commit(
-        self, ids: list[str], request_for: RequestFor, rests_on_flow: bool = False, new_ids: Collection[str] = ()
+        self,
+        ids: list[str],
+        request_for: RequestFor,
+        other_change: OtherChange | None = None,
+        new_ids: Collection[str] = (),
     ) -> int:
         """Returns how many of them were done."""
         command: Command[list[BulkResult]]
-        command = RequestOfEach(ids, request_for, self._matches, self._since, rests_on_flow, new_ids, self._previewed)
+        along = {id: self._along[id] for id in ids if id in self._along}
+        command = RequestOfEach(
+            ids, request_for, self._matches, self._since, other_change, new_ids, self._previewed, along
+        )
         if self._read_ahead:
             command = self._read_ahead.around(command, self._next_ids)
         if self.is_dry:
@@ -167,6 +177,9 @@ class Bulk:
         else:
             answers = self._core.submit(command, self._by)
         self.results += answers
+        for answer in answers:
+            if answer.along:
+                self._along |= taken_along(answer)
         if self._progress:
             self._progress(answers, len(self._selected))
         return sum(answer.done for answer in answers)

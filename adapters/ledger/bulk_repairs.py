@@ -12,6 +12,7 @@ from ...domain.flow.state import FlowState
 from ...domain.names import checked_name
 from ...domain.times import MAX_DURATION
 from ...domain.values.masking import excerpt
+from ...scheduler.commands.bulk import flow_edit
 from ...scheduler.commands.executions import (
     ALREADY_DONE,
     CHANGED_SINCE,
@@ -76,7 +77,7 @@ class _BulkRepair:
         for ids in bulk.pieces():
             fresh = dict(zip(ids, new_ids(len(ids)), strict=True)) if self._is_replay and not bulk.is_dry else {}
             requests = self._requests(self._prepare(ids), {id: chosen_ids.get(id) or fresh.get(id) for id in ids})
-            self._granted += bulk.commit(ids, requests, True, fresh.values())
+            self._granted += bulk.commit(ids, requests, flow_edit, fresh.values())
         return bulk.results
 
     def _prepare(self, ids: list[str]) -> dict[str, _Prepared | BulkResult]:

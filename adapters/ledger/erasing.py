@@ -1,14 +1,16 @@
 """Erasing the data of executions and a flow's old config, and the legal holds that forbid it."""
 
 import logging
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Unpack
 
 from ...domain.errors import DamagedLog, InvalidArgument, NotAllowed, StoreUnavailable
 from ...domain.execution.state import ExecutionState
+from ...domain.moments import When, as_moment
 from ...domain.names import WORKER_PREFIX
-from ...domain.times import parse_duration, to_micros
+from ...domain.times import EPOCH, parse_duration, to_micros
 from ...projections.tables.listing import ListingRow, listing_row
+from ...scheduler.commands.bulk import change_under_purge
 from ...scheduler.commands.executions import BulkResult, Purge, Refusable, SetPreserved
 from ...scheduler.commands.flows import PurgeFlowConfig
 from ..archive.files import Files
@@ -33,13 +35,13 @@ _IN_ARCHIVE_FILE = (
 )
 
 
-def purge(core: Core, id: str, by: str | None = None, note: str | None = None) -> None:
+def purge(core: Core, id: str, by: str | None = None, note: str | None = None, *, zone: tzinfo = UTC) -> None:
     """Erases its input, outputs, error text and notes. Its timeline and reasons stay.
 
     So does this purge's own note, until it is purged again without one.
     """
     _check_actor(by)
-    request_of_one(core, id, "purge", Purge(noted := note_payload(note)), by, noted)
+    request_of_one(core, id, "purge", Purge(noted := note_payload(note), zone=zone), by, noted)
     scrub(core)
 
 
@@ -48,18 +50,26 @@ def purge_many(
     ids: Selection = None,
     *,
     older_than: timedelta | str | None = None,
+    at: When | None = None,
     **options: Unpack[BulkOptions],
 ) -> list[BulkResult]:
     """Purges each of `ids`, or all that match the filter. One in the middle of an attempt is refused.
 
-    `older_than` keeps to those that ended at least that long ago, so it never calls a rerun off.
+    `older_than` keeps to those that ended at least that long ago, so it never calls a rerun off. That age and
+    `min_retention` are counted at `at`, if it has passed: give a dry run and its confirmation the same.
     """
     _check_actor(options.get("by"))
     note = note_payload(options.get("note"))
-    cutoff = None if older_than is None else core.now() - parse_duration(older_than)
+    if older_than is not None and options.get("unchanged_since") is not None and ids is None and at is None:
+        raise InvalidArgument(
+            "older_than would also take those that have reached that age since the dry run. "
+            "Pass the dry run's results in place of ids, or give both calls the same `at`."
+        )
+    at = None if at is None else max(EPOCH, min(as_moment(at), core.now()))
+    cutoff = None if older_than is None else (at or core.now()) - parse_duration(older_than)
     ids = _selection(core, options, cutoff) if ids is None else ids
-    request = Refusable("purge", note, Purge(note, cutoff, options.get("zone", UTC)))
-    results = request_of_many(core, request, ids, options)
+    request = Refusable("purge", note, Purge(note, cutoff, options.get("zone", UTC), at))
+    results = request_of_many(core, request, ids, options, change_under_purge)
     if not options.get("dry_run"):
         scrub(core)
     return results

@@ -104,12 +104,16 @@ def set_policy(
     _warn_of_idle_options(core, flow_name, policy, flow_info(core, flow_name).definition)
 
 
-def set_default_policy(core: Core, policy: Policy | None, by: str | None = None, note: str | None = None) -> list[str]:
+def set_default_policy(
+    core: Core, policy: Policy | None, by: str | None = None, note: str | None = None, *, expected: Policy | None = None
+) -> list[str]:
     """For every flow that has no policy of its own or of an operator's, from now on. Returns those flows' names.
 
     With None, each goes back to the `default_policy` of the `Ledger` that registered it.
+    `expected` is the default that was read; if another is in force by now, that is a `Conflict`.
     """
-    core.submit(SetDefaultPolicy(None if policy is None else checked_policy(policy), note_payload(note)), by)
+    policy, expected = (None if each is None else checked_policy(each) for each in (policy, expected))
+    core.submit(SetDefaultPolicy(policy, note_payload(note), expected, core.default_policy), by)
     followers = core.submit(follow_default_policy, by)  # One may have been created while the first was being decided.
     for name in followers:
         _finish_review(core, name, by)

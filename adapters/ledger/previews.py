@@ -1,7 +1,7 @@
 """A dry run's mark, for callers that keep no results: its position in the log, bound to what was asked and of whom.
 
 It has a digest for each selection that may confirm it. The filter's times stand beside those, since a time such as
-"2h ago" is another one at the confirmation.
+"2h ago" is another one at the confirmation. So does the time at which a purge counted ages.
 """
 
 import json
@@ -18,9 +18,11 @@ from ...scheduler.commands.executions import NO_LONGER_MATCHES, BulkResult
 from ..sql.queries.list_queries import Filter
 from .repairing import Correction
 
-_FORM = re.compile(r"([0-9]{1,18})-([0-9a-f.]{10,32})(?:-since(-?[0-9]{1,18}))?(?:-until(-?[0-9]{1,18}))?")
 _FIRST, _LAST = to_micros(datetime.min.replace(tzinfo=UTC)), to_micros(datetime.max.replace(tzinfo=UTC))
-_NARROWEST = {"since": max, "until": min}
+_NARROWEST = {"since": max, "until": min, "at": min}
+_FORM = re.compile(
+    r"([0-9]{1,18})-([0-9a-f.]{10,32})" + "".join(rf"(?:-{name}(-?[0-9]{{1,18}}))?" for name in _NARROWEST)
+)
 _SELECTING = (*sorted(Filter.__annotations__.keys() - _NARROWEST), "everything", "older_than", "after")
 
 Ids = Collection[str] | None
@@ -38,10 +40,11 @@ def mark_of(
     return f"{results[0].as_of}-{'.'.join(digests)}{''.join(times)}"
 
 
-def held_to(mark: str | None, action: str, ids: Ids, options: Mapping[str, Any]) -> dict[str, Any]:
+def held_to(mark: str | None, action: str, ids: Ids, options: Mapping[str, Any], now: datetime) -> dict[str, Any]:
     """The options that keep a call to what its dry run showed. Raises if that was of something else."""
+    held: dict[str, Any] = {"unchanged_since": None, **({"at": now} if action == "purge" else {})}
     if mark is None:
-        return {"unchanged_since": None}
+        return held
     if (parts := _FORM.fullmatch(mark)) is None:
         raise InvalidArgument(f"{mark[:50]!r} is not from a dry run. Give the whole value, such as 12-3f9a0c51be.")
     position, digests, *times = parts.groups()
@@ -51,7 +54,7 @@ def held_to(mark: str | None, action: str, ids: Ids, options: Mapping[str, Any])
             "This is not what the dry run was of. Give its selection or the ids that it accepted, with its action, "
             "step, input, outputs, new keys and corrections; or make a new dry run."
         )
-    held: dict[str, Any] = {"unchanged_since": int(position)}
+    held["unchanged_since"] = int(position)
     for (name, narrowest), micros in zip(_NARROWEST.items(), times, strict=True):
         if micros:
             previewed = from_micros(min(max(int(micros), _FIRST), _LAST))

@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, tzinfo
+from functools import cache
 from itertools import islice
 
 from ...domain.errors import InvalidArgument
@@ -44,7 +45,8 @@ def due(
     end = prefix_end(core.store, at)
     with core.log().snapshot() as log:
         histories = (up_to(each, end) for each in log.executions(_READING, no_progress, flow, end))
-        rows = due_then(histories, to_micros(as_moment(until)) if until else None, limit)
+        flow_then = cache(lambda name: FlowState.fold(None, up_to(log.history(FlowState.prefix + name), end)))
+        rows = due_then(histories, flow_then, to_micros(as_moment(until)) if until else None, limit)
     return [Summary.of(row) for row in rows]
 
 

@@ -190,6 +190,7 @@ class Summary:
     error: str | None  # An error kind, or how the attempt ended without one.
     error_status: int | None
     lost: bool = False  # It is running on a worker whose lease has run out.
+    stopping: bool = False  # It was cancelled, and its step under way has yet to end.
 
     @classmethod
     def of(cls, row: ListingRow) -> "Summary":

@@ -24,3 +24,9 @@ def rerun_count(execution: ExecutionState, flow: FlowState) -> RerunCount | None
         return RerunCount(grant.number, flow.policy.recovery.limit)
     budget = Budget(flow.policy, execution, failure)
     return RerunCount(budget.used + 1, budget.limit)
+
+
+def has_changed_count(flow: FlowState) -> bool:
+    """Whether any two of its policies differ in what `rerun_count` reads."""
+    policies = (version.definition.policy for version in flow.versions.values())
+    return len({(it.reruns, it.count_per, it.manual, it.recovery.limit) for it in policies}) > 1

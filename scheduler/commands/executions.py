@@ -1,16 +1,15 @@
 """A person's requests of executions. One call, a bulk call and its dry run all use the same request."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
-from operator import attrgetter
 
 from ...domain.enums import LIVE, Reason, Status
-from ...domain.errors import InvalidArgument, NotAllowed, OutsideScope
+from ...domain.errors import NotAllowed, OutsideScope
 from ...domain.events import Act, Decision, Planned
 from ...domain.execution import repairs, requests, waiting
-from ...domain.execution.keeping import Kept
+from ...domain.execution.keeping import Kept, is_too_recent
 from ...domain.execution.repairs import Asking, Repair
 from ...domain.execution.state import ExecutionState
 from ...domain.execution.waiting import Sent
@@ -49,12 +48,13 @@ class BulkResult:
     removed: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
     correction: str | None = None  # A digest of its corrected input, given results and new keys.
+    along: tuple[str, ...] = ()  # The children and error handlers that a cancel or a purge takes with it.
     forecast: str | None = None  # For a preview, where `text` says that it is done: the same in the future tense.
     as_of: int | None = field(default=None, compare=False)  # The log's position when a dry run began.
 
 
-def _done(execution: ExecutionState, reason: str, text: str, forecast: str) -> BulkResult:
-    return BulkResult(execution.id, True, reason, text, forecast=forecast)
+def _done(execution: ExecutionState, reason: str, text: str, forecast: str, along: Iterable[str] = ()) -> BulkResult:
+    return BulkResult(execution.id, True, reason, text, along=tuple(along), forecast=forecast)
 
 
 Request = Callable[[Work, ExecutionState], BulkResult]
@@ -134,27 +134,30 @@ class Cancel:
     note: bytes | None
 
     def __call__(self, work: Work, execution: ExecutionState) -> BulkResult:
-        _check_reach(work, _live_descendants(work, execution))
+        _check_reach(work, descendants := list(_live_descendants(work, execution)))
+        versions = [each.version for each in descendants]
         version, was_undoing = execution.version, execution.is_undoing
         requests.cancel(work, execution, self.note)
+        along = [each.id for each, before in zip(descendants, versions, strict=True) if each.version != before]
         if was_undoing:
             return BulkResult(
                 execution.id, False, ALREADY_DONE, "Its undo steps have begun; a cancel does not stop them."
             )
         if execution.is_undoing:
             texts = "It is cancelled, and its undo steps follow.", "It would stop, and its undo steps would follow."
-            return _done(execution, Reason.CANCELLED, *texts)
+            return _done(execution, Reason.CANCELLED, *texts, along)
         stopped = execution.status is Status.CANCELLED
         if execution.version == version:
             text = "It was already cancelled." if stopped else "It was already told to stop before its next step."
             return BulkResult(execution.id, False, ALREADY_DONE, text)
         if stopped:
-            return _done(execution, Reason.CANCELLED, "It is cancelled.", "It would stop at once.")
+            return _done(execution, Reason.CANCELLED, "It is cancelled.", "It would stop at once.", along)
         return _done(
             execution,
             Reason.CANCELLED,
             "It stops before its next step; the step under way finishes.",
             "It would stop before its next step; the step under way would finish.",
+            along,
         )
 
 
@@ -222,19 +225,26 @@ class Purge:
     note: bytes | None
     ended_by: datetime | None = None
     zone: tzinfo = UTC
+    at: datetime | None = None  # Its `min_retention` must have passed by then.
 
     def __call__(self, work: Work, execution: ExecutionState) -> BulkResult:
         if self.ended_by and (execution.status in LIVE or execution.changed_at > self.ended_by):
             return BulkResult(execution.id, False, NO_LONGER_MATCHES, "It did not end that long ago. It is left alone.")
         _check_reach(work, holders := requests.copy_holders(work, execution))
-        had_data, had_note = any(it.has_payloads for it in holders), any(it.has_purge_note for it in holders)
+        with_data, had_note = [it for it in holders if it.has_payloads], any(it.has_purge_note for it in holders)
+        if self.at and _is_kept(work, with_data, self.at) and not _is_kept(work, with_data, work.now):
+            return BulkResult(
+                execution.id,
+                False,
+                CHANGED_SINCE,
+                "Its min_retention had not passed at the preview, so it is left alone.",
+            )
         was_live = execution.status in LIVE
         requests.purge(work, execution, self.note, self.zone)
-        if had_note and not (had_data or self.note):
+        if had_note and not (with_data or self.note):
             texts = "The note of its earlier purge is erased.", "The note of its earlier purge would be erased."
             return _done(execution, Reason.DATA_PURGED, *texts)
-        is_purged_just_now = execution.last_position < 0  # Along with the execution that it has its data from.
-        if not (had_data or is_purged_just_now):
+        if not with_data:
             return BulkResult(execution.id, False, ALREADY_DONE, "It was already purged.")
         shown = [id for id in execution.replays if not work.scope or work.find_in_scope(id)]
         replays = named(shown) if shown else None
@@ -246,7 +256,12 @@ class Purge:
             f"Its data is erased{', and what was pending is called off' * was_live}.{copies}",
             f"Its data would be erased{along * (len(holders) > 1)}"
             f"{', and what is pending would be called off' * was_live}.{copies}",
+            [it.id for it in with_data if it is not execution],
         )
+
+
+def _is_kept(work: Work, executions: list[ExecutionState], at: datetime) -> bool:
+    return any(is_too_recent(each, work.flow(each.flow).policy, at) for each in executions)
 
 
 @dataclass(frozen=True)
@@ -261,71 +276,3 @@ class RequestOfOne:
         if (execution := work.find_in_scope(self.id)) is None:
             raise unknown_execution(self.id)
         return self.request(work, execution)
-
-
-_substance = attrgetter("reason", "runs", "reuses", "given", "correction")
-
-
-def _check_as_previewed(result: BulkResult, previewed: BulkResult) -> None:
-    """A dry run's results do not carry its options, which are easily forgotten."""
-    if _substance(result) != _substance(previewed):
-        raise InvalidArgument(
-            f"This would do something else to {result.id!r} than the dry run says. "
-            "Give the dry run's action, options and corrections again."
-        )
-
-
-@dataclass(frozen=True)
-class RequestOfEach:
-    """What would be an error for one execution is its result here."""
-
-    ids: list[str]
-    request_for: Callable[[ExecutionState, int], Request | BulkResult]  # Given how many of them have been done.
-    matches: Callable[[ExecutionState], bool] | None
-    unchanged_since: int | None = None
-    rests_on_flow: bool = False  # An edit of its flow counts as a change.
-    new_ids: Collection[str] = ()  # That the ledger has made up for these requests.
-    previewed: Mapping[str, BulkResult] | None = None  # By a dry run, which each must then agree with.
-
-    def __call__(self, work: UnitOfWork) -> list[BulkResult]:
-        for id in self.ids if self.unchanged_since is not None else ():
-            work.evict_if(id, lambda cached: cached.last_position < 0)
-        require_in_log(work, [id for id in self.ids if id.isprintable()])
-        work.assume_new(self.new_ids)
-        # Before any is acted on, since what is done to a parent changes its children too.
-        changes = {id: self._change(work, id) for id in self.ids}
-        results, done = [], 0
-        for id in self.ids:
-            results.append(self._result(work, id, done, changes[id]))
-            done += results[-1].done
-            if self.previewed and results[-1].done:
-                _check_as_previewed(results[-1], self.previewed[id])
-        return results
-
-    def _result(self, work: Work, id: str, done: int, change: str | None) -> BulkResult:
-        execution = work.find_in_scope(id)
-        if execution is None:
-            return BulkResult(id, False, UNKNOWN_EXECUTION, str(unknown_execution(id)))
-        request = self.request_for(execution, done)
-        if isinstance(request, BulkResult) and request.reason == ALREADY_DONE:
-            return request  # It has changed too, but through this very request.
-        if change:
-            return BulkResult(id, False, CHANGED_SINCE, f"{change}, so it is left alone.")
-        if self.matches and not self.matches(execution):
-            text = f"It is now {execution.status} and does not match the filter, so it is left alone."
-            return BulkResult(id, False, NO_LONGER_MATCHES, text)
-        try:
-            return request if isinstance(request, BulkResult) else request(work, execution)
-        except NotAllowed as refusal:
-            return BulkResult(id, False, WRONG_STATUS, str(refusal))
-        except InvalidArgument as refusal:
-            return BulkResult(id, False, INVALID_CORRECTION, str(refusal))
-
-    def _change(self, work: Work, id: str) -> str | None:
-        if (since := self.unchanged_since) is None or not (execution := work.find_in_scope(id)):
-            return None
-        if not 0 <= execution.last_position <= since:
-            return f"It has changed since the preview (it is {execution.status})"
-        if self.rests_on_flow and not 0 <= work.flow(execution.flow).defined_at <= since:
-            return "Its flow was edited since the preview"
-        return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...domain.errors import InvalidArgument
+from ...domain.errors import Conflict, InvalidArgument
 from ...domain.execution.state import ExecutionState
 from ...domain.flow import requests as flow_requests
 from ...domain.flow import retention
@@ -54,8 +54,12 @@ class SetDefaultPolicy:
 
     policy: Policy | None
     note: bytes | None
+    expected: Policy | None
+    in_code: Policy  # What is in force while none is on record.
 
     def __call__(self, work: UnitOfWork) -> list[str]:
+        if self.expected and self.expected != (work.ledger().default_policy or self.in_code):
+            raise Conflict("The default policy has changed since it was read. Read it again, then save.")
         if policy := self.policy and self.policy.as_edit_of(work.ledger().default_policy or self.policy):
             _check_policy(work, policy, _followers(work))
         flow_requests.set_default_policy(work, policy, self.note)

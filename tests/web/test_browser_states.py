@@ -96,6 +96,8 @@ def test_a_slow_step_is_running_since_its_beginning_and_stopping_after_a_cancel(
         expect(page.locator("h1")).to_have_text("slow Stopping")
         expect(page.locator("#verdict")).to_contain_text("It was cancelled, and stops before its next step")
         expect(step(page, "charge")).to_contain_text("stopping after this step")
+        page.goto("/executions")
+        expect(page.locator("#list .badge")).to_have_text("Stopping")
 
 
 @also_hosted

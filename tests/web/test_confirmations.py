@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from rerun_ledger import Flow, Policy
+from rerun_ledger import Flow, InvalidArgument, Policy
 from rerun_ledger.adapters.cli import main
 from support.flows import START, Script, launch
 
@@ -69,16 +69,73 @@ def test_the_command_line_speaks_of_the_future_and_refuses_its_mark_with_another
     assert resolved(lone_ledger) == ["a", "b"]
 
 
-def test_what_a_confirmation_does_to_a_parent_is_no_change_to_its_child(lone_ledger):
+def start_a_parent(ledger, child):
     parent = Flow("parent")
     parent.call("order", "orders")
-    for flow in (Script().flow, parent):
-        lone_ledger.register(flow)
-    lone_ledger.start("parent")
-    lone_ledger.drain()
-    preview = lone_ledger.purge_many(status="succeeded", dry_run=True)
-    assert "with that of 1 child" in preview[0].forecast
-    assert [each.done for each in lone_ledger.purge_many(preview)] == [True, True]
+    for flow in (child.flow, parent):
+        ledger.register(flow)
+    ledger.start("parent", id="p")
+    ledger.drain()
+    return ledger.list(parent="p")[0].id
+
+
+@pytest.mark.parametrize("to_a_commit", [1, 250])
+@pytest.mark.parametrize("action", ["purge", "cancel"])
+def test_a_child_that_goes_with_its_parent_is_reported_as_done(ledger, monkeypatch, action, to_a_commit):
+    monkeypatch.setattr("rerun_ledger.adapters.ledger.bulk.PIECE", to_a_commit)
+    child = start_a_parent(ledger, Script().fail("charge", ConnectionError(), times=action == "cancel"))
+    act = getattr(ledger, f"{action}_many")
+    preview = act(everything=True, dry_run=True)
+    assert [each.along for each in preview] == [(child,), ()]
+    assert [each.done for each in act(preview)] == [True, True]
+    assert [each.reason for each in act(["p", child])] == ["already_done"] * 2
+
+
+def purged(ledger):
+    return [row.id for row in ledger.list(oldest_first=True) if ledger.get(row.id).purged]
+
+
+def test_a_purge_by_age_spares_one_that_reached_the_age_after_the_preview(
+    lone_ledger, sqlite_url, client, capsys, monkeypatch, clock
+):
+    monkeypatch.setattr("rerun_ledger.adapters.cli.ledgers.ledger_options", lambda: {"clock": clock})
+    command = ["purge", "--db", sqlite_url, "--older-than", "150m"]
+    main([*command, "--dry-run"])
+    mark, as_of = capsys.readouterr().out.split()[-1], int(lone_ledger.head().partition(":")[0])
+    clock.advance("1d")
+    with pytest.raises(InvalidArgument, match="reached that age"):
+        lone_ledger.purge_many(older_than="150m", unchanged_since=as_of)
+    assert main([*command, "--unchanged-since", mark]) == 0
+    assert purged(lone_ledger) == ["a"]
+
+
+@pytest.mark.parametrize("how", ["it passes", "it is taken off"])
+def test_a_purge_spares_one_that_its_min_retention_kept_at_the_preview(lone_ledger, client, clock, how):
+    lone_ledger.set_policy("refunds", Policy(min_retention="1d"))
+    mark = mark_of(client, body := {"filter": {"status": ["failed"]}}, "purge")
+    lone_ledger.set_policy("orders", Policy(reruns=1))
+    clock.advance("1d") if how == "it passes" else lone_ledger.set_policy("refunds", Policy())
+    assert client.post("/api/bulk/purge", json=body | mark).json()["results"][2]["reason"] == "changed_since"
+    assert purged(lone_ledger) == ["a", "b"]
+
+
+def test_a_purge_spares_one_that_a_hold_on_its_child_kept_at_the_preview(ledger, client_of):
+    client, body = client_of(ledger), {"filter": {"flow": "parent"}}
+    ledger.preserve(child := start_a_parent(ledger, Script()))
+    mark = mark_of(client, body, "purge")
+    ledger.release(child)
+    assert client.post("/api/bulk/purge", json=body | mark).json()["results"][0]["reason"] == "changed_since"
+    assert purged(ledger) == []
+    client.post("/api/bulk/purge", json=body | mark_of(client, body, "purge"))
+    assert purged(ledger) == ["p", child]
+
+
+def test_a_child_that_this_process_wrote_before_the_preview_is_no_change(ledger):
+    child = start_a_parent(ledger, Script().fail("charge", ConnectionError()))
+    ledger.cancel(child)
+    ledger.drain()
+    ledger.rerun(child)
+    assert ledger.purge_many(ledger.purge_many(["p"], dry_run=True))[0].along == (child,)
 
 
 def test_the_api_purges_many_for_an_admin_and_spares_what_is_kept(lone_ledger, client, client_of):

@@ -65,6 +65,65 @@ def test_a_pending_rerun_is_counted_by_the_policy_in_force_unless_a_steps_rule_g
     ledger.set_policy("orders", presets.fixed(20, "5m"))
     assert [(it.rerun, it.reruns) for it in (*ledger.list(), *ledger.due())] == [count] * 2
     assert f"{count[0]} of {count[1]}" in ledger.outlook("order-1").next
+    then = int(ledger.head().partition(":")[0])
+    ledger.set_policy("orders", presets.fixed(5, "5m"))
+    assert [(it.rerun, it.reruns) for it in ledger.due(at=then)] == [count]
+
+
+def test_a_page_reads_histories_only_after_an_edit_of_the_count_and_then_in_batches(lone_ledger, monkeypatch):
+    lone_ledger.register(Script(policy := presets.fixed(8, "5m"), steps=["charge"]).fail("charge", busy()).flow)
+    lone_ledger.start_many("orders", [None] * 501)
+    lone_ledger.drain()
+    store, reads = lone_ledger._core.store, []
+    read = store.read
+
+    def streams_read_by_a_page(edit):
+        lone_ledger.set_policy("orders", edit)
+        reads.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "read", lambda streams: reads.append(len(streams)) or read(streams))
+            assert {it.reruns for it in lone_ledger.list(limit=10_000)} == {edit.reruns}
+        return reads
+
+    assert streams_read_by_a_page(policy.replace(retention="90d")) == [1]
+    assert streams_read_by_a_page(presets.fixed(2, "5m")) == [1, 500, 1]
+
+
+def test_a_list_says_stopping_only_of_the_attempt_that_was_cancelled(ledger):
+    ledger.register(Script().flow)
+    for id in ("running", "stopping", "cancelled-earlier"):
+        ledger.start("orders", id=id)
+    ledger.cancel("cancelled-earlier")
+    ledger.rerun("cancelled-earlier")
+    engine = ledger.engine("elsewhere", flows=["orders"])
+    while engine.claim():
+        pass
+    ledger.cancel("stopping")
+    assert {it.id: it.stopping for it in ledger.list(status="running")} == {
+        "running": False,
+        "stopping": True,
+        "cancelled-earlier": False,
+    }
+
+
+def test_a_save_of_the_default_policy_keeps_one_that_came_just_before_it(lone_ledger, client_of, monkeypatch):
+    lone_ledger.set_default_policy(presets.fixed(3, "10m"))
+    client, save = client_of(lone_ledger), lone_ledger.set_default_policy
+    read, page = client.get("/api/default-policy").json(), client.get("/default-policy")
+
+    def after_another_admin(*arguments, **options):
+        monkeypatch.undo()
+        save(presets.fixed(3, "1h"), "ana")
+        return save(*arguments, **options)
+
+    monkeypatch.setattr(lone_ledger, "set_default_policy", after_another_admin)
+    page = send(client, page, do="save", reruns="5")
+    assert page.status_code == 409 and "10m → 1h" in words(page)
+    assert client.put("/api/default-policy", json={"policy": None, "expected": read}).status_code == 409
+    send(client, page, do="save")
+    assert lone_ledger.default_policy == presets.fixed(5, "1h")
+    read = client.get("/api/default-policy").json()
+    assert client.put("/api/default-policy", json={"policy": None, "expected": read}).status_code == 200
 
 
 def test_the_pauses_in_force_say_who_and_when(ledger, clock, client_of):
@@ -136,6 +195,9 @@ def test_the_apis_refusals_and_the_downloads_are_in_the_consoles_zone(lone_ledge
     client = client_of(lone_ledger, zone=ZoneInfo("Europe/Berlin"))
     assert "14:05 CET" in client.post("/api/executions/scheduled/rerun").json()["message"]
     assert "14:05 CET" in client.get("/audit/decisions.csv").text
+    lone_ledger.set_policy("orders", Policy(min_retention="1d"))
+    assert "2027-01-05 14:00:00 CET" in client.post("/api/executions/failed/purge").json()["message"]
+    assert "2027-01-05 14:00:00 CET" in words(submit(client, "/executions/failed/purge"))
 
 
 def test_a_purge_knows_of_a_hold_on_a_child_and_counts_a_child_that_it_takes(lone_ledger, client_of, monkeypatch):

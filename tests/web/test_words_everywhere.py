@@ -44,6 +44,20 @@ def test_statuses_reasons_and_errors_are_read_as_they_are_printed(found):
     assert found("error", "worker lost") == found("error", "timeout 429") == set()
 
 
+def test_a_range_of_statuses_is_read_as_a_policy_reads_it(found):
+    assert found("error", "5xx") == found("error", "HTTP 500-599") == {"busy"}
+    assert found("error", "4xx") == {"refused", "limited"}
+    assert found("error", "rate_limit:4xx") == {"limited"}
+
+
+def test_a_range_of_statuses_is_counted_and_acted_on(ledger, stock, client_of):
+    stock(ledger)
+    assert [each.id for each in ledger.resolve_many(error="5xx", dry_run=True) if each.done] == ["scheduled"]
+    assert "Failed 1" in words(client_of(ledger).get("/executions?error=4xx"))
+    with pytest.raises(InvalidArgument):
+        ledger.list(error="599-500")
+
+
 def test_times_are_read_as_people_write_them(found):
     assert len(found("since", "yesterday", in_python=False)) == len(found("until", "in 2 hours", in_python=False)) == 4
     assert found("until", "yesterday", in_python=False) == found("until", "2 hours ago", in_python=False) == set()

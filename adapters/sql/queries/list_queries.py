@@ -1,7 +1,7 @@
 """Reads of the execution list and of the counts kept beside it."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
@@ -51,7 +51,7 @@ class Filter(TypedDict, total=False):
     step: str | None
     """The step of the failure that it has not got past."""
     error: str | int | None
-    """That failure's kind, its HTTP status, or both: "http:429", "timeout:none". "none" is for having no failure."""
+    """That failure's kind, its HTTP status ("503", "5xx"), or both ("http:429", "timeout:none"); "none" for none."""
     error_type: str | None
     """The name of that failure's exception class, such as "KeyError"."""
     reason: str | None
@@ -192,7 +192,7 @@ def _checked(filter: Filter) -> Wanted:
             values[column] = [checked_name(name, column)]
     if statuses := statuses_wanted(filter):
         values["status"] = [each.value for each in statuses]
-    values |= {column: [value] for column, value in error_wanted(filter.get("error")).items()}
+    values |= {column: list(any_of) for column, any_of in error_wanted(filter.get("error")).items()}
     since, until = filter.get("since"), filter.get("until")
     return Wanted(
         values,
@@ -202,24 +202,28 @@ def _checked(filter: Filter) -> Wanted:
     )
 
 
-def error_wanted(error: str | int | None) -> dict[str, str | int]:
-    """What the filter `error` asks of a tally's columns, which are blank where there is none."""
+def error_wanted(error: str | int | None) -> dict[str, Collection[str | int]]:
+    """The values that the filter `error` allows in a tally's columns, which are blank where there is none."""
     if error is None or error == _NONE:
-        return {} if error is None else {"error": ""}
-    if _is_number(error):
-        return {"error_status": _checked_number(int(error), "An HTTP status", 1, 999)}
-    if (ends := statuses_in(str(error))) and ends[0] == ends[1]:
-        return {"error_status": ends[0]}
+        return {} if error is None else {"error": [""]}
+    if statuses := _http_statuses(error):
+        return {"error_status": statuses}
     kind, _, status = re.sub(r" (?=\d{3}$)", ":", str(error)).partition(":")  # `stats` prints "rate_limit 429".
-    if not (status == _NONE or _is_number(status)):
-        return {"error": _one_of(error, _ERRORS, "kind of error", kind_in)}
-    by_status = {"error_status": 0} if status == _NONE else error_wanted(status)
-    return {"error": _one_of(kind, _ERRORS, "kind of error", kind_in), **by_status}
+    if not (statuses := range(1) if status == _NONE else _http_statuses(status)):
+        return {"error": [_one_of(error, _ERRORS, "kind of error", kind_in)]}
+    return {"error": [_one_of(kind, _ERRORS, "kind of error", kind_in)], "error_status": statuses}
+
+
+def _http_statuses(words: str | int) -> range | None:
+    if _is_number(words):
+        return range(_checked_number(int(words), "An HTTP status", 1, 999), int(words) + 1)
+    return range(ends[0], ends[1] + 1) if (ends := statuses_in(str(words))) else None
 
 
 def has_cause(filter: Filter, step: str | None, error: str | None, error_status: int | None) -> bool:
-    own = {"error": error or "", "error_status": error_status or 0}
-    return filter.get("step") in (None, step or None) and error_wanted(filter.get("error")).items() <= own.items()
+    own: dict[str, str | int] = {"error": error or "", "error_status": error_status or 0}
+    wanted = error_wanted(filter.get("error"))
+    return filter.get("step") in (None, step or None) and all(own[column] in wanted[column] for column in wanted)
 
 
 def _is_number(error: object) -> bool:

@@ -66,7 +66,7 @@ def signal(visit: Operator, id: Named, body: Signal) -> Response:
 @router.post("/executions/{name:path}/purge", response_model=Shown)
 def purge(visit: Admin, id: Named, body: Note | None = None) -> Response:
     """Erases its input, outputs, error text and earlier notes."""
-    visit.ledger.purge(id, visit.by, body.note if body else None)
+    visit.ledger.purge(id, visit.by, body.note if body else None, zone=visit.zone)
     return reply(shown(visit, id))
 
 

@@ -25,6 +25,7 @@ class PolicyChange(Note):
 
 class DefaultPolicy(Note):
     policy: Policy | None = Field(description="With null, flows go back to the default that their code gives.")
+    expected: Policy | None = Field(None, description="Refuse with 409 unless this is the default in force.")
 
 
 class Confirmation(Note):
@@ -81,7 +82,7 @@ def default_policy(visit: Auditor) -> Response:
 @router.put("/default-policy", response_model=Followers)
 def set_default_policy(visit: Admin, body: DefaultPolicy) -> Response:
     """For every flow that has no policy of its own or of an operator's. The reply names those."""
-    return reply(Followers(visit.ledger.set_default_policy(body.policy, visit.by, body.note)))
+    return reply(Followers(visit.ledger.set_default_policy(body.policy, visit.by, body.note, expected=body.expected)))
 
 
 @router.post("/flows/{name:path}/confirm-retention", response_model=FlowInfo)

@@ -90,7 +90,7 @@ def act_on_many(visit: Visit, act: Callable[..., list[BulkResult]], body: BulkRe
     action, after = act.__name__.removesuffix("_many"), body.filter.after if body.filter else None
     options = {name: value for name, value in body if name not in ("ids", "filter")} | options
     options.update(filter)
-    options |= held_to(body.unchanged_since, action, body.ids, options | {"after": after})
+    options |= held_to(body.unchanged_since, action, body.ids, options | {"after": after}, visit.ledger.now())
     filter.update({"since": options.get("since"), "until": options.get("until")})
     ids, rest_after = visit.matching(action, filter, after) if body.ids is None else (body.ids, None)
     results = act(ids, by=visit.by, zone=visit.zone, **options)

@@ -119,10 +119,8 @@ class _Request:
             raise HTTPException(422, "The list of executions is damaged. Select them again.")
         if form.text("previewed") != self._digest(ids, as_of):
             return self.preview(EDITED_SINCE_PREVIEW)
-        if self._action == "purge":
-            if form.text("count").strip() not in (str(len(ids)), f"{len(ids):,}"):
-                return self.preview("Nothing was erased. To confirm, type the number of executions.")
-            ids.reverse()  # Children go first, or their parent's purge would have changed them since the preview.
+        if self._action == "purge" and form.text("count").strip() not in (str(len(ids)), f"{len(ids):,}"):
+            return self.preview("Nothing was erased. To confirm, type the number of executions.")
         options = self._options | {"note": self._note, "unchanged_since": as_of}
         command_id = BULK_COMMAND + digest(form.text("token")) if self._action in _REPAIRS else None
         if command_id:

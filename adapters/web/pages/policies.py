@@ -77,8 +77,8 @@ class _Editor:
         try:
             return self._save(policy, note)
         except Conflict:
-            assert self._flow is not None
-            return _Editor(visit, self._flow.name).go_on()  # It was edited since this request read it.
+            # It was edited since this request read it.
+            return _Editor(visit, self._flow.name if self._flow else None).go_on()
         except (InvalidArgument, OutsideScope) as error:
             self._form.errors.setdefault(*self._placer().placed(str(error)))
             return self._page(policy)
@@ -86,7 +86,7 @@ class _Editor:
     def _save(self, policy: Policy, note: str | None) -> Response:
         visit, flow = self._visit, self._flow
         if flow is None:
-            visit.ledger.set_default_policy(policy, visit.by, note)
+            visit.ledger.set_default_policy(policy, visit.by, note, expected=self._in_force)
             return see_other(visit.url("flows"))
         visit.ledger.set_policy(flow.name, policy, visit.by, note, expected_version=flow.version)
         return see_other(visit.url_of("flows", flow.name))

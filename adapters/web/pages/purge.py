@@ -19,7 +19,7 @@ def purge_confirmed(visit: Admin, id: Named) -> Response:
     note = (form := Form.sent_by(visit)).note()
     if form.errors:
         return _purge_page(visit, id, form)
-    visit.ledger.purge(id, visit.by, note)
+    visit.ledger.purge(id, visit.by, note, zone=visit.zone)
     return see_other(visit.url_of("executions", id))
 
 
