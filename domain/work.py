@@ -13,6 +13,8 @@ from .execution.state import ExecutionState
 from .flow.state import FlowState, LedgerState
 from .scope import Scope
 
+HOW_TO_REGISTER = " Register it first, with `ledger.register(flow)` or by starting its worker."
+
 
 @dataclass
 class BreakerState:
@@ -112,9 +114,8 @@ class Work(ABC):
 
 
 def unknown_execution(id: str) -> UnknownExecution:
-    return UnknownExecution(f"No execution has the id {id!r}. `rerun-ledger list` shows those there are.")
+    return UnknownExecution(f"No execution has the id {id!r}. Look for it in the list of executions.")
 
 
 def unknown_flow(name: str, known: Iterable[str]) -> UnknownFlow:
-    hint = nearest(name, known) or " Register it first, with `ledger.register(flow)` or by starting its worker."
-    return UnknownFlow(f"No flow is named {name!r}.{hint}")
+    return UnknownFlow(f"No flow is named {name!r}.{nearest(name, known) or HOW_TO_REGISTER}")

@@ -75,7 +75,8 @@ def check_lookup_fields(core: Core, filter: Filter) -> None:
     if unused := [field for field in filter.get("lookup") or () if not core.finder.has_lookup(field)]:
         listed = {field for flow in flows(core) for field in flow.definition.lookup}
         for field in set(unused) - listed:
-            hint = nearest(field, listed) or f" Add it with Flow(lookup=[{field!r}]), for executions that start then."
+            way_out = "" if core.scope else f" Add it with Flow(lookup=[{field!r}]), for executions that start then."
+            hint = nearest(field, listed) or way_out
             raise InvalidArgument(f"No flow has the lookup field {field!r}.{hint}")
 
 

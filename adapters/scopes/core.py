@@ -62,8 +62,12 @@ class ScopedCore(Core):
         return self._flow_names
 
     def shows_flow(self, name: str) -> bool:
-        """A scope of labels alone shows the flows that it has executions of. The others may be one tenant's own."""
-        if self.scope.flows is not None or name in self._flows_met:
+        """Also that of an archived execution which this request has read."""
+        return name in self._flows_met or self.lists_flow(name)
+
+    def lists_flow(self, name: str) -> bool:
+        """A scope of labels alone has the flows that it has executions of. The others may be one tenant's own."""
+        if self.scope.flows is not None:
             return self.scope.has_flow(name)
         is_name = name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH
         return is_name and bool(self.finder.page({"flow": name}, 1, None, oldest_first=False))

@@ -10,6 +10,7 @@ from ...domain.execution.state import ExecutionState
 from ...domain.names import checked_labels
 from ...domain.policy.contradictions import handler_problem
 from ...domain.policy.model import Policy
+from ...domain.policy.sections import Concurrency
 from ...domain.scope import Scope
 from ...domain.work import unknown_flow
 from ...projections.reports.what_if import WhatIf
@@ -51,6 +52,9 @@ class ScopedLedger:
             return _SHARED_FLOW if self._scope.labels else None
         return None if method in _OF_EXECUTIONS else WHOLE_LEDGER
 
+    def has_page_of(self, flow: str) -> bool:
+        return self._parts.lists_flow(flow)
+
     def __getattr__(self, method: str) -> Any:
         self._require(method)
         found = getattr(self._ledger, method)
@@ -84,13 +88,12 @@ class ScopedLedger:
         return self._ledger.set_label(id, name, value, *arguments, **options)
 
     def set_policy(self, flow: str, policy: Policy, *arguments: Any, **options: Any) -> None:
-        """It may keep the error handler and the concurrency group that it has."""
+        """It may keep the error handler that it has, and its place in a concurrency group."""
         self._require("set_policy")
         present = self._ledger.flow(flow).policy
         if problem := self._handler_problem(policy, present):
             raise InvalidArgument(f"The policy was not set: {problem}")
-        if policy.concurrency.group not in (None, present.concurrency.group):
-            raise OutsideScope("concurrency.group is shared across the whole ledger, so you cannot join one.")
+        _check_group(policy.concurrency, present.concurrency)
         self._ledger.set_policy(flow, policy, *arguments, **options)
 
     def what_if(self, flow: str, policy: Policy, *arguments: Any, **options: Any) -> WhatIf:
@@ -125,3 +128,14 @@ class ScopedLedger:
         handler = policy.on_error_flow
         is_kept = handler is None or (handler == present.on_error_flow and self._exists(handler))
         return None if is_kept else handler_problem(policy, None, self._ledger.flow_names())
+
+
+def _check_group(limits: Concurrency, present: Concurrency) -> None:
+    """Each flow of a group counts the others' attempts, so one with a higher limit would take all their places."""
+    if limits.group is None:
+        return
+    if limits.group != present.group:
+        raise OutsideScope("concurrency.group is shared across the whole ledger, so you cannot join one.")
+    for name in ("attempts", "reruns", "label"):
+        if getattr(limits, name) != getattr(present, name):
+            raise OutsideScope(f"concurrency.{name} bears on the other flows of its group, so you cannot change it.")

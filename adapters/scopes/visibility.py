@@ -49,12 +49,7 @@ class Visibility:
         return history if self._scope.owns_flow(name) else self.shared(history)
 
     def shared(self, history: list[e.Recorded]) -> list[e.Recorded]:
-        """Without actors, notes and config, any of which may be another tenant's."""
-        return [
-            self._redacted(each)._replace(by=_SOMEONE, payload=b"{}" if isinstance(each.event, e.FlowDefined) else None)
-            for each in history
-            if isinstance(each.event, SHARED_EVENTS)
-        ]
+        return [_anonymous(self._redacted(each)) for each in history if isinstance(each.event, SHARED_EVENTS)]
 
     def own(self, records: Iterable[e.Recorded]) -> Iterator[e.Recorded]:
         """Those of its executions, and of the flows that it shares with nobody."""
@@ -75,3 +70,13 @@ class Visibility:
         if isinstance(event, e.ActRefused) and event.cause.startswith(("Its child ", "Its error handler ")):
             hidden["cause"] = "A child or an error handler of it could not be purged."
         return recorded._replace(event=event.model_copy(update=hidden)) if hidden else recorded
+
+
+def _anonymous(recorded: e.Recorded) -> e.Recorded:
+    """Without its actor, note, config and scheduled input, any of which may be another tenant's."""
+    if not isinstance(event := recorded.event, e.FlowDefined):
+        return recorded._replace(by=_SOMEONE, payload=None)
+    if schedule := event.definition.schedule:
+        definition = event.definition.model_copy(update={"schedule": schedule.model_copy(update={"input": None})})
+        event = event.model_copy(update={"definition": definition})
+    return recorded._replace(event=event, by=_SOMEONE, payload=b"{}")

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from ...domain import errors
 from ...domain.enums import Reason
+from ...domain.work import HOW_TO_REGISTER
 
 log = logging.getLogger("rerun_ledger")
 
@@ -56,5 +57,7 @@ def problem_of(error: Exception, is_scoped: bool = False) -> tuple[int, Problem]
         if is_scoped and (status >= 500 or isinstance(error, errors.MissingKey)):
             log.error("A request of a user with a scope failed: %s", error)
             message = _NOT_FOR_A_SCOPE
+        elif is_scoped:  # The flow may well be registered, and be another's.
+            message = message.replace(HOW_TO_REGISTER, " Check the name, and that your access covers it.")
     reason = error.reason if isinstance(error, errors.RerunRefused) else None
     return status, Problem(code, message.encode(errors="backslashreplace").decode(), reason)

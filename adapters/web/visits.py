@@ -119,11 +119,7 @@ class Visit:
         return self.barred_from(Role.AUDITOR, method) is None
 
     def has_page_of(self, flow: str) -> bool:
-        """A scope of labels alone has the flows that its list has executions of."""
-        scope = (self.user and self.user.scope) or Scope()
-        return (
-            bool(self.ledger.list(flow=flow, limit=1)) if scope.labels and scope.flows is None else scope.has_flow(flow)
-        )
+        return not isinstance(self.ledger, ScopedLedger) or self.ledger.has_page_of(flow)
 
     def require(self, needed: Role, method: str | None = None) -> None:
         if refusal := self.barred_from(needed, method):

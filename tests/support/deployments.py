@@ -39,6 +39,7 @@ def deployed(*names):
     return pytest.mark.parametrize("deployment", names or list(DEPLOYMENTS), indirect=True)
 
 
+hosted = deployed("mounted-behind-proxy")
 also_hosted = deployed("served", "mounted-behind-proxy")
 
 

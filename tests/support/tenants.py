@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from rerun_ledger import Flow, NotAllowed, Policy, StepError, presets
+from rerun_ledger import Flow, NotAllowed, Policy, Schedule, StepError, presets
 
 MARK = "zq9"
 ACME, OTHER = {"tenant": "acme"}, {"tenant": MARK}
@@ -39,12 +39,13 @@ def start(ledger, id, state, flow="orders", labels=ACME, **options):
 
 
 def register(ledger, scope):
-    secret = MARK if "labels" in scope else "acme's"  # A flow's config and notes are its owner's.
+    secret = MARK if "labels" in scope else "acme's"  # A flow's config, notes and input are its owner's.
+    yearly = Schedule(every="365d", input={"for": secret})
     caller = Flow("parcels", policy=ONCE)
     caller.call("ship", "helper")
     for flow in (
         orders_flow(config={"key": secret}),
-        orders_flow("line", SLOW.replace(concurrency={"sequential": True, "failed_blocks": True})),
+        orders_flow("line", SLOW.replace(concurrency={"sequential": True, "failed_blocks": True}), schedule=yearly),
         orders_flow("fragile", ONCE.replace(switch_off_when_exhausted=True, reruns=1, waits=["0s"], undo_on=())),
         orders_flow("helper"),
         orders_flow("guarded", ONCE.replace(on_error_flow="cleanup", undo_on=())),

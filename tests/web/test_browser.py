@@ -1,4 +1,7 @@
-"""The console in headless Chromium, as `rerun-ledger serve` runs it, and in a host behind a proxy."""
+"""The console in headless Chromium, as `rerun-ledger serve` runs it, and in a host behind a proxy.
+
+What sends forms or fetches by script runs in the host, where a wrong address shows.
+"""
 
 import re
 from datetime import timedelta
@@ -8,17 +11,17 @@ from playwright.sync_api import expect
 
 from rerun_ledger import Flow, StepError, presets
 from support.console import open_shop
-from support.deployments import also_hosted
+from support.deployments import also_hosted, hosted
 from support.flows import Script, launch
 
 MARKUP = "<img src=x onerror=alert(1)>\"'</pre><b id=planted>"
-pytestmark = also_hosted
 
 
 def button(page, name):
     return page.get_by_role("button", name=name)
 
 
+@also_hosted
 def test_an_operator_signs_in_filters_previews_and_reruns_in_bulk(lone_ledger, stock, sign_in):
     stock(lone_ledger)
     page = sign_in("operator")
@@ -42,6 +45,7 @@ def test_an_operator_signs_in_filters_previews_and_reruns_in_bulk(lone_ledger, s
     assert (request.by, request.payload) == ("ops", "The card was renewed")
 
 
+@hosted
 def test_an_operator_corrects_an_input_beside_its_error_reads_the_plan_and_reruns(lone_ledger, sign_in):
     script = Script(presets.fixed(0, "1m")).fail("charge", KeyError("vat_id"))
     launch(lone_ledger, script, input={"ref": 2**63 + 1, "text": "a\r\nb", "vat": None})
@@ -72,6 +76,7 @@ def test_an_operator_corrects_an_input_beside_its_error_reads_the_plan_and_rerun
     assert script.calls == ["fetch", "charge", "fetch", "charge"]
 
 
+@hosted
 def test_an_operator_uploads_corrections_sets_a_pace_and_watches_the_progress(lone_ledger, clock, sign_in):
     script = Script()
     for id in ("a", "b"):
@@ -101,6 +106,7 @@ def test_an_operator_uploads_corrections_sets_a_pace_and_watches_the_progress(lo
     assert [(each.status, each.input["rate"]) for each in replays] == [("succeeded", 1), ("succeeded", 2)]
 
 
+@hosted
 def test_an_approval_being_typed_survives_a_refresh_and_is_sent_under_the_users_name(lone_ledger, clock, sign_in):
     script = Script()
     script.flow.wait_for("approved", timeout="1h")
@@ -119,6 +125,7 @@ def test_an_approval_being_typed_survives_a_refresh_and_is_sent_under_the_users_
     assert lone_ledger.get("order-1").outputs["approved"] == {"limit": 500}
 
 
+@hosted
 def test_an_admin_edits_a_policy_after_seeing_its_schedule_and_a_what_if(lone_ledger, stock, sign_in):
     stock(lone_ledger)
     page = sign_in("admin")
@@ -152,6 +159,7 @@ def test_an_auditor_sees_the_settings_and_why_they_cannot_change_them(lone_ledge
     assert lone_ledger.head() == head
 
 
+@hosted
 def test_a_disabled_button_says_why_and_the_others_work_without_scripts(lone_ledger, stock, sign_in):
     stock(lone_ledger)
     page = sign_in("admin", java_script_enabled=False)
@@ -201,6 +209,7 @@ def test_markup_in_any_name_error_payload_or_note_shows_as_text(lone_ledger, sig
     shows_as_text()
 
 
+@also_hosted
 def test_any_id_opens_its_own_page(lone_ledger, stock, sign_in):
     stock(lone_ledger)
     ids = ["..", ".", "-", "a/../failed", "//other.test", "x/purge", "a?b#c", "100%2F", "a\\b", " é + ü "]
@@ -214,6 +223,7 @@ def test_any_id_opens_its_own_page(lone_ledger, stock, sign_in):
         assert page.locator("h1 .id").text_content() == id
 
 
+@hosted
 def test_a_list_refreshes_itself_and_loses_neither_focus_nor_ticks(lone_ledger, stock, sign_in):
     stock(lone_ledger)
     page = sign_in("operator")

@@ -4,11 +4,11 @@ from playwright.sync_api import expect
 
 from rerun_ledger.web import User
 from support import tenants
-from support.deployments import deployed
+from support.deployments import hosted
 from support.tenants import MARK, SCOPES
 
 
-@deployed("mounted-behind-proxy")
+@hosted
 def test_a_customer_finds_their_failures_reruns_them_and_downloads_the_record(lone_ledger, sign_in):
     tenants.fill(lone_ledger, SCOPES["labels"])
     tenants.add_others(lone_ledger, SCOPES["labels"], "")

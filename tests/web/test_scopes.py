@@ -1,6 +1,7 @@
 """What a scope refuses and why, and the ordinary work that it allows."""
 
 import logging
+import re
 import subprocess
 import sys
 from typing import get_args
@@ -9,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 from starlette.testclient import TestClient
 
-from rerun_ledger import InvalidArgument, Ledger
+from rerun_ledger import InvalidArgument, Ledger, Schedule
 from rerun_ledger.adapters.ledger import core_of
 from rerun_ledger.adapters.scopes import view
 from rerun_ledger.adapters.scopes.visibility import HIDDEN, ID_FIELDS
@@ -119,6 +120,31 @@ def test_a_start_gets_the_scopes_labels_and_cannot_leave_it(lone_ledger):
     assert [flow["name"] for flow in client.get("/api/flows").json()] == ["orders"]
 
 
+def test_a_customer_who_starts_a_flow_of_others_sees_its_definition_and_nothing_of_them(lone_ledger):
+    tenants.fill(lone_ledger, SCOPES["labels"])
+    tenants.add_others(lone_ledger, SCOPES["labels"], "")
+    client = client_with(lone_ledger, "operator", labels={"tenant": "new"})
+    for flow in ("orders", "line", "fragile"):
+        assert client.get(f"/api/flows/{flow}").status_code == 404
+        assert client.post("/api/executions", json={"flow": flow, "id": f"new-{flow}", "input": {}}).is_success
+        lone_ledger.drain()
+        paths = [f"/flows/{flow}", f"/flows/{flow}/policy", f"/api/flows/{flow}", f"/api/flows/{flow}/history"]
+        paths += [f"/executions/new-{flow}", f"/api/executions/new-{flow}/timeline", "/", "/flows", "/api/actions"]
+        for path in paths:
+            assert not re.search(f"{MARK}|acme|own-", client.get(path).raise_for_status().text), path
+    assert [each["executions"] for each in client.get("/api/counts").json()] == [1, 1, 1]
+
+
+def test_a_schedules_input_is_shown_only_with_the_executions_that_it_starts(lone_ledger):
+    for input in ("former", "present"):
+        lone_ledger.register(tenants.orders_flow(schedule=Schedule(every="1h", input=input)))
+    for scope, shown in (({}, ["former", "present"]), ({"labels": ACME}, [])):
+        client = client_with(lone_ledger, flows=["orders"], **scope)
+        flow, history = client.get("/api/flows/orders"), client.get("/api/flows/orders/history")
+        assert flow.json()["definition"]["schedule"]["every"] == "1h"
+        assert [input for input in ("former", "present") if input in flow.text + history.text] == shown
+
+
 def test_an_id_of_another_tenant_is_only_taken_whatever_is_guessed_of_it(ledger, clock, tmp_path):
     tenants.register(ledger, {})
     for id in ("archived", "live"):
@@ -190,6 +216,22 @@ def test_a_projects_admin_keeps_a_handler_from_elsewhere_but_adds_none(lone_ledg
     assert client.get("/api/flows/orders").json()["config"] == {"key": "acme's"}
     assert client.put("/api/flows/orders/pause", json={"paused": True}).json()["paused_by"] == "ann"
     assert not client.put("/api/flows/orders/pause", json={"paused": False}).json()["paused"]
+
+
+def test_a_projects_admin_cannot_take_more_of_a_group_that_others_share(lone_ledger):
+    given = {"attempts": 2, "reruns": 1, "group": "gateway"}
+    lone_ledger.register(tenants.orders_flow(policy=SLOW.replace(concurrency=given)))
+    client = client_with(lone_ledger, flows=["orders"])
+
+    def put(**changes):
+        policy = SLOW.replace(reruns=5, concurrency=given | changes).model_dump(mode="json")
+        return client.put("/api/flows/orders/policy", json={"policy": policy}).status_code
+
+    assert {put(attempts=500), put(attempts=None), put(reruns=2), put(label="tenant")} == {403}
+    page = send(client, client.get("/flows/orders/policy"), do="save", **{"concurrency.attempts": "500"})
+    assert "other flows of its group" in field_errors(page)["concurrency.attempts"]
+    assert lone_ledger.flow("orders").version == 1
+    assert [put(), put(attempts=500, group=None)] == [200, 200]
 
 
 def test_the_policy_page_keeps_a_handler_from_elsewhere_and_marks_what_a_scope_refuses(lone_ledger):

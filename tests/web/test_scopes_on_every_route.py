@@ -28,7 +28,12 @@ from support import tenants
 from support.routes import SPARE_IDS, probes
 from support.tenants import MARK, SCOPES
 
-ROLES = ("auditor", "operator", "admin")
+ROLES = {"sqlite": ("auditor", "operator", "admin"), "postgres": ("admin",)}
+"""A role is checked before any statement is made, and an admin's requests include the others'."""
+
+FOR_THE_OWNER = re.compile(r"rerun-ledger [a-z]+|ledger\.\w+\(|Flow\(")
+"""Commands and code, which a customer cannot run."""
+
 WHOLE_LEDGER = r"\w+ (/metrics|(/api)?/default-policy|/api/(engine/.*|head|verify|workers|pause))|POST /(audit|pause)"
 WHOLE_FLOW = r"(POST|PUT) (/api)?/flows/\{name\}/(policy|switch|pause|confirm-retention)"
 NEEDS_MORE = r"POST (/api)?/flows/\{name\}/confirm-retention|POST /executions/\{name\}/signal"
@@ -72,6 +77,8 @@ class Walk:
                 )
                 if found := [each for each in unasked if each in reply]:
                     yield f"{probe!s:.150} reveals {found}: {reply[max(reply.index(found[0]) - 200, 0) :][:400]}"
+                if "openapi" not in probe.route and (advice := FOR_THE_OWNER.search(reply)):
+                    yield f"{probe!s:.150} suggests {reply[max(advice.start() - 100, 0) :][:200]}"
                 if changed := [(it.event, it.execution_id, it.flow) for it in events.poll() if self._is_outside(it)]:
                     yield f"{probe!s:.150} changes {changed}"
                 if reply.startswith("200") and MARK not in str(probe):
@@ -147,7 +154,7 @@ def walk_of(request, tmp_path, clock, monkeypatch):
 @pytest.mark.parametrize("kind", SCOPES)
 def test_no_route_reveals_or_changes_anything_outside_the_scope(walk_of, kind, database):
     walk = walk_of(kind, database)
-    findings = [finding for role in ROLES for finding in walk.findings(role)]
+    findings = [finding for role in ROLES[database] for finding in walk.findings(role)]
     assert not findings, "\n".join(findings)
     assert len(walk.statuses) > 70 and len(walk.outside) > 8
     refused = WHOLE_LEDGER + f"|{WHOLE_FLOW}" * ("labels" in SCOPES[kind])
@@ -175,17 +182,8 @@ PLANTED = {
 """Faults, each by a route where it shows."""
 
 
-def test_the_walk_finds_each_planted_leak(walk_of, monkeypatch):
-    walk = walk_of("labels")
-    for route, fault in sorted(PLANTED.items()):  # Those that change something come last.
-        with monkeypatch.context() as patch:
-            assert not list(walk.findings("admin", route))
-            patch.setattr(*fault)
-            assert [each for each in walk.findings("admin", route) if " links to " not in each], route
-
-
-def test_the_walk_finds_a_new_route_that_goes_round_the_view(walk_of):
-    walk, router = walk_of("flows"), page_router()
+def test_the_walk_finds_a_new_route_that_goes_round_the_view_and_each_planted_leak(walk_of, monkeypatch):
+    walk, router = walk_of("labels"), page_router()
 
     @router.get("/new")
     def new(visit: Auditor):
@@ -195,3 +193,8 @@ def test_the_walk_finds_a_new_route_that_goes_round_the_view(walk_of):
         app.include_router(router)
     [finding] = walk.findings("auditor", "GET /new")
     assert "depends on others" in finding
+    for route, fault in sorted(PLANTED.items()):  # Those that change something come last.
+        with monkeypatch.context() as patch:
+            assert not list(walk.findings("admin", route))
+            patch.setattr(*fault)
+            assert [each for each in walk.findings("admin", route) if " links to " not in each], route
