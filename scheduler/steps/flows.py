@@ -65,7 +65,7 @@ class Flow(Generic[Input]):
         name: str | None = None,
         needs: Sequence[str] = (),
         checkpoint: bool | Literal["rerun", "recovery"] = False,
-        on_error: Sequence[ErrorRule] = (),
+        on_error: ErrorRule | Sequence[ErrorRule] = (),
         when: Callable[[Any], object] | None = None,
         for_each: Callable[[Any], Iterable[Any]] | None = None,
         timeout: float | timedelta | str | None = None,
@@ -79,7 +79,7 @@ class Flow(Generic[Input]):
 
         needs: earlier steps without whose output this one is skipped.
         checkpoint: a place to resume from, under a policy that restarts at checkpoints.
-        on_error: rules that come before the policy.
+        on_error: a rule, or rules, that come before the policy.
         when: a filter; the step is left out if it returns false.
         for_each: returns the items to run the step for, each as `ctx.item`; the output is their list.
         parallel: so many of those items at once.
@@ -173,7 +173,7 @@ class Flow(Generic[Input]):
         self,
         step: str | Callable[..., Any],
         *,
-        on_error: Sequence[ErrorRule] = (),
+        on_error: ErrorRule | Sequence[ErrorRule] = (),
         timeout: float | timedelta | str | None = None,
     ) -> Callable[[StepFunction], StepFunction]:
         """Gives a step, by its name or its function, a function of `ctx` that takes its effect back.
@@ -285,6 +285,8 @@ def _as_stored(options: dict[str, Any]) -> dict[str, Any]:
     checkpoint, timeout = options.get("checkpoint"), options.get("timeout")
     if timeout is not None and (timeout := seconds_or_duration(timeout)) == ZERO:
         raise InvalidArgument("timeout must be more than 0. Leave it out for no timeout.")
+    if isinstance(rule := options.get("on_error"), ErrorRule):
+        options = options | {"on_error": [rule]}
     checkpoint = "rerun" if checkpoint is True else checkpoint or None
     return options | {"checkpoint": checkpoint, "timeout": timeout, "was": _as_names(options.get("was") or ())}
 

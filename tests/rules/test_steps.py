@@ -276,3 +276,16 @@ def test_a_bad_definition_is_refused_with_its_cause(sqlite_url, mistake, message
             mistake(flow)
             ledger.register(flow)
         assert ledger.flows() == []
+
+
+def test_one_error_rule_stands_for_a_list_of_one():
+    def specs(rules):
+        flow = Flow("orders")
+        flow.step(lambda ctx: 1, name="charge", on_error=rules)
+        flow.undo("charge", on_error=rules)(lambda ctx: 1)
+        flow.use("mail", on_error=rules)
+        flow.call("ship", "parcel", on_error=rules)
+        return flow.specs
+
+    rule = ErrorRule(retries=2)
+    assert specs(rule) == specs([rule]) and specs(rule)["charge"].undo.on_error == (rule,)
