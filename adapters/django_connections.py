@@ -4,9 +4,11 @@ Django is never imported from here unless the host has done so, and has configur
 """
 
 import asyncio
+import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib import import_module
 from typing import Any
@@ -92,4 +94,14 @@ def _close_old(only_broken: bool = False) -> None:
                 connection.close()
 
 
+def _after_fork() -> None:
+    """asgiref would queue calls for a thread that only the parent has, and they would never run."""
+    global _CONNECTIONS
+    _CONNECTIONS = DjangoConnections()
+    if asgiref := sys.modules.get("asgiref.sync"):
+        asgiref.SyncToAsync.single_thread_executor = ThreadPoolExecutor(max_workers=1)
+
+
 _CONNECTIONS = DjangoConnections()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -31,7 +31,7 @@ from ...scheduler.worker.tasks import calling_task
 from ..following import Alert, Follower, Subscription
 from ..following.alerts import DEFAULT_TRIES
 from ..following.follower import POLL_SECONDS
-from ..ledger import Ledger, core_of
+from ..ledger import Ledger, call_in_transaction, core_of
 from ..ledger.archiving import Archiving, Location
 from ..ledger.starting import IfExists
 from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS, AroundStepFunction, run_drain, run_worker
@@ -319,6 +319,12 @@ class AsyncLedger(Wrapper[Ledger]):
             yield subscription
 
     async def _within(self, within: Any, start: Callable[[Any], T]) -> T:
+        if (
+            within is None
+            and self._ledger
+            and (joined := await call_in_transaction(self._ledger, partial(start, None)))
+        ):
+            return joined[0]
         if not hasattr(within, "run_sync"):
             return await in_thread(partial(start, within))
         if self._ledger is None:

@@ -17,5 +17,5 @@ class Project:
     options: dict[str, Any]  # Of `Ledger`.
     ledger: Ledger  # For a worker. It has the project's flows.
     install_code: Callable[[Core], None]  # Gives them to another ledger, and records nothing.
-    command: list[str]  # Starts this program again, given `environment`.
+    command: Callable[[], list[str]]  # What starts this program again, given `environment`.
     environment: dict[str, str]

@@ -9,6 +9,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from django.conf import ENVIRONMENT_VARIABLE
+
+from ...domain.errors import InvalidArgument
 from ..cli import main
 from ..cli.project import Project
 from .ledger import current_engine, get_ledger, install_code
@@ -25,11 +28,20 @@ def run(arguments: Sequence[str]) -> int:
         options().of_ledger,
         get_ledger(),
         install_code,
-        command=[sys.executable, "-P", "-m", "django", "rerun_ledger"],
+        command=_own_command,
         environment={"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
     )
     with _leaving_no_handlers():
         return main(parser.parse_known_args(arguments)[1], project)
+
+
+def _own_command() -> list[str]:
+    if ENVIRONMENT_VARIABLE not in os.environ:
+        raise InvalidArgument(
+            "--processes needs a settings module, since a new process knows nothing of `settings.configure()`. "
+            "Set DJANGO_SETTINGS_MODULE, or run this program several times."
+        )
+    return [sys.executable, "-P", "-m", "django", "rerun_ledger"]
 
 
 @contextmanager

@@ -1,13 +1,15 @@
 """The console and its API as a Django view, behind the project's login."""
 
 import logging
+from contextlib import suppress
 from datetime import tzinfo
 from functools import lru_cache
 from typing import Any
 
-from django.conf import settings
+from django.conf import global_settings, settings
 from django.core.exceptions import PermissionDenied
 from django.http import JsonResponse
+from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
@@ -18,7 +20,7 @@ from ..web.app import create_app
 from .asgi_calls import respond
 from .ledger import get_ledger
 from .options import SETTING, options
-from .testing.ledgers import is_testing
+from .testing.detecting import is_testing
 
 log = logging.getLogger("rerun_ledger")
 
@@ -53,7 +55,7 @@ def console(request: Any, path: str = "") -> Any:
     if response.status_code == 401 and _opens_a_page(request, response):
         from django.contrib.auth.views import redirect_to_login  # It needs django.contrib.auth to be installed.
 
-        return redirect_to_login(request.get_full_path())
+        return redirect_to_login(request.get_full_path(), _login_url(request))
     return response
 
 
@@ -69,6 +71,15 @@ def _opens_a_page(request: Any, response: Any) -> bool:
     """Programs, and the console's own script, get the 401."""
     is_navigation = request.method == "GET" and request.headers.get("Sec-Fetch-Mode", "navigate") == "navigate"
     return bool(is_navigation and response["Content-Type"].startswith("text/html"))
+
+
+def _login_url(request: Any) -> Any:
+    """A new project has no page at the default `LOGIN_URL`, but has the admin's."""
+    urls = getattr(request, "urlconf", None)
+    if settings.LOGIN_URL == global_settings.LOGIN_URL and not is_valid_path(settings.LOGIN_URL, urls):
+        with suppress(NoReverseMatch):
+            return reverse("admin:login", urls)
+    return settings.LOGIN_URL
 
 
 @lru_cache(maxsize=1)

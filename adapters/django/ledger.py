@@ -6,9 +6,10 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.db import connections
 
@@ -23,8 +24,11 @@ from .databases import project_engine
 from .framework import DjangoFramework
 from .options import options
 from .setups import Setup, Setups, of_flow, of_step_type
-from .testing.ledgers import ThrowawayLedgers, is_testing
+from .testing.detecting import is_testing
+from .testing.ledgers import ThrowawayLedgers
 from .transactions import in_transaction
+
+T = TypeVar("T")
 
 
 class DjangoLedger(Ledger):
@@ -79,6 +83,10 @@ class DjangoLedger(Ledger):
 
     def _set_up(self, act: Callable[[Core], object]) -> None:
         self._add(Setup(act, act))
+
+    async def _call_in_transaction(self, call: Callable[[], T]) -> tuple[T] | None:
+        """It is open on the thread that the async ORM uses, as when `async_to_sync` is called inside `atomic()`."""
+        return await sync_to_async(lambda: (call(),) if in_transaction(connections[options().alias]) else None)()
 
     def _add(self, setup: Setup) -> None:
         """At import time it is kept for every ledger to come. In a test it belongs to that test."""

@@ -13,7 +13,7 @@ from .ledger import get_ledger, keep, open_before_transaction
 from .options import SETTING, options
 from .setups import discovered
 from .testing.connections import track
-from .testing.ledgers import is_testing
+from .testing.detecting import is_testing
 
 
 def start_app(app: Any) -> None:
@@ -31,7 +31,7 @@ def _on_connection(connection: Any, **_: object) -> None:
         share_sqlite_file(connection)
         if open_before_transaction not in connection.execute_wrappers:
             connection.execute_wrappers.insert(0, open_before_transaction)  # Others pop theirs from the end.
-    if is_testing():
+    if "django.test" in sys.modules or is_testing():  # A `TestCase` may be run without the test environment.
         track(connection)
 
 

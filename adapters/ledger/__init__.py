@@ -117,6 +117,9 @@ class Ledger:
     def __repr__(self) -> str:
         return f"Ledger({self._core.where!r})"
 
+    async def _call_in_transaction(self, call: Callable[[], T]) -> tuple[T] | None:
+        return None
+
     def _set_up(self, act: Callable[[Core], object]) -> None:
         act(self._core)
 
@@ -262,3 +265,8 @@ def core_of(ledger: Ledger) -> Core:
 def set_up(ledger: Ledger, act: Callable[[Core], object]) -> None:
     """For adapters that are plugged in at import time. A ledger that opens later, as Django's does, acts then."""
     ledger._set_up(act)
+
+
+async def call_in_transaction(ledger: Ledger, call: Callable[[], T]) -> tuple[T] | None:
+    """Its result, from the thread where the ledger's framework has a transaction open for this task. Else None."""
+    return await ledger._call_in_transaction(call)

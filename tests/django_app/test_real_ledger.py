@@ -135,3 +135,38 @@ def test_a_mistake_in_the_setting_stops_the_project(sqlite_project, setting, mes
 def test_two_flows_of_one_name_are_refused(sqlite_project):
     add_to_flows(sqlite_project, "twin = Flow('fulfil')")
     assert "Two flows are named 'fulfil', in orders.flows and probe.flows" in sqlite_project.manage("check", exits=1)
+
+
+def test_a_project_with_no_login_page_of_its_own_uses_the_admins(sqlite_project):
+    project = sqlite_project
+    with (project.folder / "probe/settings.py").open("a") as file:
+        file.write("del LOGIN_URL\nINSTALLED_APPS = list(dict.fromkeys([*INSTALLED_APPS, 'django.contrib.admin']))")
+    with (urls := project.folder / "probe/urls.py").open("a") as file:
+        file.write("from django.contrib import admin\nurlpatterns += [path('staff/', admin.site.urls)]\n")
+    assert project.play("login_page").endswith("/staff/login/?next=/ledger/\n")
+    urls.write_text(urls.read_text() + "urlpatterns += [path('accounts/login/', print)]")
+    assert project.play("login_page").endswith("/accounts/login/?next=/ledger/\n")
+
+
+def test_a_script_needs_only_the_app(project):
+    del project.environment["DJANGO_SETTINGS_MODULE"]
+    script = f"""
+import django
+from bookshop.settings import database
+from django.conf import settings
+from django.core.management import call_command
+from rerun_ledger import Flow
+from rerun_ledger.django import get_ledger
+
+settings.configure(INSTALLED_APPS=["rerun_ledger.django"], DATABASES={{"default": database | {project.server}}})
+django.setup()
+flow = Flow("alone")
+flow.step(lambda ctx: 1, name="one")
+get_ledger().register(flow)
+id = get_ledger().start(flow)
+call_command("rerun_ledger", "worker", "--drain")
+print(get_ledger().get(id).outputs)
+call_command("rerun_ledger", "worker", "--drain", "--processes=2")
+"""
+    printed = project.python("-c", script, exits=1)
+    assert "{'one': 1}" in printed and "--processes needs a settings module" in printed

@@ -114,7 +114,7 @@ class Supervisor:
             f"--{name}" for name, on in (("drain", worker.drain), ("quiet", worker.quiet), ("json", shared.json)) if on
         ]
         program = (
-            shared.project.command if shared.project else [sys.executable, "-P", "-m", "rerun_ledger.adapters.cli"]
+            shared.project.command() if shared.project else [sys.executable, "-P", "-m", "rerun_ledger.adapters.cli"]
         )
         return [*program, "worker", *options, *flags, *(() if worker.target is None else ("--", worker.target))]
 

@@ -1,6 +1,7 @@
 """A ledger for each test. One in a `TestCase` begins as a copy of what `setUpTestData` left."""
 
 import atexit
+import logging
 import os
 import shutil
 import sqlite3
@@ -14,22 +15,16 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from django.db import connections
 
 from ...ledger import Ledger, core_of
 from ...ledger.core import Core
 from ..options import options
 from ..setups import Setups
 from .connections import blocks_of_test, connections_of_test
+from .detecting import has_runner
 from .framework import FrameworkInTests
 
-
-def is_testing() -> bool:
-    """From `setup_test_environment` on, which Django's runner and pytest-django call before they set up databases."""
-    if hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data"):
-        return True
-    connection = connections[options().alias]
-    return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
+log = logging.getLogger("rerun_ledger")
 
 
 @dataclass
@@ -106,6 +101,10 @@ class ThrowawayLedgers:
     def _empty_ledger(self) -> bytes:
         """Made once, at the first use in this process."""
         if not self._empty:
+            if not has_runner():
+                log.warning(
+                    "Django is set up for tests, or its database is in memory, so the ledger is a temporary one."
+                )
             with tempfile.TemporaryDirectory() as folder:
                 Ledger(sa.URL.create("sqlite", database=(path := f"{folder}/ledger.db")), keys=()).close()
                 self._empty = _content_of(path)

@@ -1,6 +1,7 @@
 """Run in a process of their own, on the project's real database."""
 
 import os
+import signal
 
 from django.contrib.auth.models import Permission, User
 from django.db import connection, transaction
@@ -50,15 +51,18 @@ def first_use_inside_a_transaction():
 
 
 def forks():
+    ledger.start("count", id="f-before")  # Its async step starts the thread of `sync_to_async`.
+    ledger.drain()
     ledger.start("typed", 1, id="f-parent")
     connection.close()
     if not (child := os.fork()):
+        signal.alarm(120)
         with transaction.atomic():
-            ledger.start("typed", 2, id="f-child")
+            ledger.start("count", id="f-child")
         ledger.drain()
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
-    assert [ledger.get(id).status for id in ids("f-")] == ["succeeded"] * 2
+    assert [ledger.get(id).status for id in ids("f-")] == ["succeeded"] * 3
 
 
 def read_then_write_beside_a_worker():
@@ -86,3 +90,7 @@ def health():
 
 def count_steps():
     print(len(ledger.flow("count").definition.steps))
+
+
+def login_page():
+    print(Client(SERVER_NAME="localhost").get("/ledger/")["Location"])

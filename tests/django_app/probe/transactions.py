@@ -3,12 +3,13 @@
 from contextlib import contextmanager
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.test import Client
 from orders.models import Order
 
-from rerun_ledger import Conflict, InvalidArgument, NotAllowed, UnknownFlow
+from rerun_ledger import AsyncLedger, Conflict, InvalidArgument, NotAllowed, UnknownFlow
 from rerun_ledger.django import get_ledger
 
 ledger = get_ledger()
@@ -70,6 +71,21 @@ def signals_follow_the_transaction():
     assert Order.objects.get(title="g-1").status == "shipped"
 
 
+def async_code_called_in_a_transaction_joins_it():
+    @async_to_sync
+    async def order(id):
+        awaitable, row = AsyncLedger(ledger), await Order.objects.acreate(title=id)
+        assert await awaitable.start("fulfil", {"order": row.pk}, id=id) == id
+        assert await awaitable.start_many("count", [1], [f"{id}-too"]) == [f"{id}-too"]
+        assert [await awaitable.signal(id, "paid", key="k") for _ in range(2)] == [True, False]
+
+    with rolled_back():
+        order("a-lost")
+    with transaction.atomic():
+        order("a-1")
+    assert ids("a-") == ["a-1", "a-1-too"]
+
+
 def a_request_that_fails_starts_nothing():
     client = Client(raise_request_exception=False, SERVER_NAME="localhost")
     client.force_login(User.objects.create_user("ann"))
@@ -103,6 +119,7 @@ ALL = [
     starts_follow_the_transaction_and_its_savepoints,
     a_refusal_leaves_the_transaction_usable,
     signals_follow_the_transaction,
+    async_code_called_in_a_transaction_joins_it,
     a_request_that_fails_starts_nothing,
     other_writes_are_refused_at_once_where_sqlite_would_wait,
     a_drain_runs_what_its_steps_start,
