@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, tzinfo
-from functools import partial
+from functools import cache
 from typing import Any, Unpack, cast
 
 from ...domain.errors import InvalidArgument
@@ -134,7 +134,7 @@ class Bulk:
         core.absorb_inbox()
         self._as_of = core.store.head().position if self.is_dry else None
         self._selected = _select(core, listed, filter, options.get("everything", False))
-        self._matches = partial(matches, filter, set(tags_wanted(filter))) if any(filter.values()) else None
+        self._matches = matcher(filter) if any(filter.values()) else None
         if listed is None and self.is_dry and core.store.in_inbox():
             self._selected = list(dict.fromkeys([*self._selected, *core.rehearse(self._matching_in_inbox)]))
         self.results: list[BulkResult] = []
@@ -204,17 +204,25 @@ def _select(core: Core, ids: list[str] | None, filter: Filter, everything: bool)
     return selected
 
 
-def matches(filter: Filter, tags: set[str], execution: ExecutionState) -> bool:
-    (flow, present, step, kind, error_status), started_at = tally_of(execution), execution.started_at
-    statuses, since, until = statuses_wanted(filter), filter.get("since"), filter.get("until")
-    return (
-        filter.get("flow") in (None, flow)
-        and (not statuses or present in statuses)
-        and has_cause(filter, step, kind, error_status)
-        and (not tags or tags.issubset(tags_of(execution)))
-        and (since is None or as_moment(since) <= started_at)
-        and (until is None or started_at < as_moment(until))
-    )
+def matcher(filter: Filter) -> Callable[[ExecutionState], bool]:
+    """It reads the filter once, so a time such as "2h ago" stays put."""
+    tags, statuses = set(tags_wanted(filter)), statuses_wanted(filter)
+    since, until = (None if time is None else as_moment(time) for time in (filter.get("since"), filter.get("until")))
+
+    @cache
+    def counts(flow: str, status: str, step: str, kind: str, error_status: int) -> bool:
+        has_status = not statuses or status in statuses
+        return filter.get("flow") in (None, flow) and has_status and has_cause(filter, step, kind, error_status)
+
+    def matches(execution: ExecutionState) -> bool:
+        return (
+            counts(*tally_of(execution))
+            and (not tags or tags.issubset(tags_of(execution)))
+            and (since is None or since <= execution.started_at)
+            and (until is None or execution.started_at < until)
+        )
+
+    return matches
 
 
 def _checked_ids(ids: Selection) -> tuple[list[str], dict[str, BulkResult]]:

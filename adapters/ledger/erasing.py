@@ -14,10 +14,10 @@ from ...scheduler.commands.bulk import change_under_purge
 from ...scheduler.commands.executions import BulkResult, Purge, Refusable, SetPreserved
 from ...scheduler.commands.flows import PurgeFlowConfig
 from ..archive.files import Files
-from ..sql.queries.list_queries import MAX_PAGE, Filter, tags_wanted
+from ..sql.queries.list_queries import MAX_PAGE, Filter
 from .actions import note_payload, request_of_one
 from .archiving import archived_ids
-from .bulk import BulkOptions, Selection, filter_in, matches, request_of_many
+from .bulk import BulkOptions, Selection, filter_in, matcher, request_of_many
 from .core import Core
 from .flows import act_on_flow
 from .reading import flow_info
@@ -110,11 +110,11 @@ def _selection(core: Core, options: BulkOptions, cutoff: datetime | None = None)
 
 def _with_archived(core: Core, cutoff: datetime | None, filter: Filter) -> list[str]:
     """The database is searched before and after the archive, since executions move both ways meanwhile."""
-    listed, tags = _ended_by(core, cutoff, filter), set(tags_wanted(filter))
+    listed, matches = _ended_by(core, cutoff, filter), matcher(filter)
 
     def is_wanted(execution: ExecutionState) -> bool:
         is_in_scope = not core.scope or core.scope.has(execution)
-        return is_in_scope and _has_ended_by(listing_row(execution), cutoff) and matches(filter, tags, execution)
+        return is_in_scope and _has_ended_by(listing_row(execution), cutoff) and matches(execution)
 
     archived = archived_ids(core, filter.get("flow"), is_wanted)
     return list(dict.fromkeys([*archived, *listed, *_ended_by(core, cutoff, filter)]))

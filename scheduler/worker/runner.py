@@ -273,7 +273,7 @@ class Runner:
 
     def _time_out(self) -> None:
         real, by_clock = self.times()
-        overdue = [t for t in self._timed if t.deadline and (real >= t.deadline[0] or by_clock >= t.deadline[1])]
+        overdue = [task for task in self._timed if task.is_overdue(real, by_clock)]
         for task in overdue:
             assert task.move.step.timeout is not None
             task.timed_out = timeout_failure(task.move.step.timeout, task.stack(), task.log.lines())

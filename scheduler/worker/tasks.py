@@ -78,6 +78,12 @@ class Task:
         except RuntimeError:
             return False
 
+    def is_overdue(self, real: float, by_clock: float) -> bool:
+        """An async step's end is reported only after the loop has run others, which may block it."""
+        if not self.deadline or (real < self.deadline[0] and by_clock < self.deadline[1]):
+            return False
+        return not (self.future and self.future.done() and self.awaited is None)
+
     def withdraw(self) -> bool:
         """Makes sure that it never begins. False if it is too late for that."""
         return self._taken.acquire(False)

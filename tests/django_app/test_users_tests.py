@@ -51,6 +51,7 @@ def test_a_shell_stays_on_the_real_ledger_and_a_script_is_told_that_it_does_not(
 def test_a_test_case_without_djangos_runner_leaves_nothing_in_the_real_ledger(project):
     case = "class Case(TestCase):\n    def test(self): get_ledger().start('count', id='by-a-test')"
     assert "\nOK" in project.python("-c", program(case, "import unittest; unittest.main()"))
+    project.manage("migrate")
     assert "by-a-test" not in project.manage("rerun_ledger", "list")
 
 

@@ -59,7 +59,7 @@ def before_each_statement(ledger, hook, monkeypatch):
         sa.event.remove(engine, "do_execute", listener)
         return
     with monkeypatch.context() as patch:
-        for owner, method in ((psycopg.Cursor, "execute"), (postgres_module, "_call")):
+        for owner, method in ((psycopg.Cursor, "execute"), (postgres_module, "call")):
             real = getattr(owner, method)
             patch.setattr(
                 owner,

@@ -4,10 +4,10 @@ import threading
 from contextlib import ExitStack
 
 import pytest
+from psycopg import generators
 
 from rerun_ledger import Flow, Ledger, Schedule, StoreUnavailable, presets
 from rerun_ledger.adapters.sql.dialects import sqlite as sqlite_module
-from rerun_ledger.adapters.sql.dialects.postgres import database as postgres_module
 from support.flows import Script
 from support.processes import CallLog, drain_flows, exit_code, forked, process
 
@@ -144,7 +144,7 @@ def freeze_while_writing(url, frozen):
 
         return freeze_first
 
-    postgres_module.generators.execute = freeze_once(postgres_module.generators.execute, lambda pgconn: pgconn.flush())
+    generators.execute = freeze_once(generators.execute, lambda pgconn: pgconn.flush())
     sqlite_module.Sqlite._write = freeze_once(sqlite_module.Sqlite._write, lambda *_: True)
     Ledger(url).start_many("orders", ["x" * 1_000_000] * 50)
 

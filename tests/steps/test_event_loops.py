@@ -201,11 +201,13 @@ def test_a_step_on_the_hosts_loop_finishes_within_the_grace_period(ledger):
     assert ledger.get("order-1").status == "succeeded"
 
 
-def test_steps_that_block_the_loop_each_get_their_whole_timeout(ledger, clock, drain):
+def test_steps_that_block_the_loop_each_get_their_whole_timeout(ledger, clock, drain, monkeypatch):
+    monkeypatch.setattr(event_loops, "_BRISK_SECONDS", 3600)  # So that many begin at once.
+
     async def call(ctx):
         clock.advance("1m")  # As if it blocked for that long.
 
-    register(ledger, call, timeout="1h")
+    register(ledger, call, timeout="2m")
     ledger.start_many("orders", range(256))
     drain()
     assert [(each.status, each.executions) for each in ledger.counts()] == [("succeeded", 256)]
