@@ -218,7 +218,8 @@ class S3:
         }
 
     def __enter__(self):
-        options = [f"--addr=127.0.0.1:{self.port}", "--auth-key=test-id,test-secret", "--dir-cache-time=0s"]
+        # With no cache time at all, its timer spins and starves requests.
+        options = [f"--addr=127.0.0.1:{self.port}", "--auth-key=test-id,test-secret", "--dir-cache-time=1ms"]
         command = ["rclone", "serve", "s3", "--config=", "--quiet", *options, self.folder]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         eventually(lambda: answers(self.port))
