@@ -21,7 +21,7 @@ from ..flow.state import FlowState
 from .answers import undo_facts
 from .budget import Budget, Timing, is_too_late, next_retry, step_deadline
 
-_scheduled = shared(RerunScheduled)
+_scheduled, _not_scheduled = shared(RerunScheduled), shared(RerunNotScheduled)
 
 
 def _unmet(timing: Timing) -> dict[str, Any]:
@@ -30,8 +30,6 @@ def _unmet(timing: Timing) -> dict[str, Any]:
 
 
 class Case:
-    """One execution before the flow's present policy."""
-
     def __init__(
         self, execution: ExecutionState, flow: FlowState, logic: int, handler: FlowState | None = None
     ) -> None:
@@ -214,4 +212,4 @@ class Case:
             facts["out_of_reach"] = failure.step
         if self.flow.current.definition.undo_steps:
             facts |= undo_facts(self.execution, self.flow, outcome)
-        return RerunNotScheduled(reason=reason, outcome=outcome, called_off=called_off, **self.facts, **facts)
+        return _not_scheduled(reason=reason, outcome=outcome, called_off=called_off, **self.facts, **facts)
