@@ -1,6 +1,5 @@
 """Judges a lane that is due: whether its work may start now, and if not, puts the cause on record."""
 
-from dataclasses import dataclass, field
 from functools import partial
 
 from ...domain.enums import AttemptKind, Reason
@@ -24,7 +23,7 @@ from ...domain.policy.decisions import decide
 from ...domain.policy.rate import rate_key_of
 from ...domain.policy.sequence import first_in_line
 from ...domain.times import to_micros
-from ...projections.tables.due import DueRow, Lane, due_row, is_overlong, lane_of
+from ...projections.tables.due import DueRow, due_row, is_overlong, lane_of, lane_with
 from ..maintenance.lanes import PIECE
 from ..worker.blocked_steps import Hung
 from ..writing.changes import NEVER, HeldLane, LaneRow
@@ -33,20 +32,20 @@ from ..writing.unit_of_work import UnitOfWork
 from .lines import Lines
 
 
-@dataclass
 class DueLane:
-    row: LaneRow
-    lane: Lane
-    flow: FlowState
-    candidates: list[DueRow] = field(default_factory=list)
-    first_rows: list[DueRow] = field(default_factory=list)  # Whoever has reserved them. Read only under a limit.
-    thread_share: float = 0.0  # Of each claim from it.
-    asked_for: int = 0  # How many rows were to be reserved.
-
-    def __post_init__(self) -> None:
-        flow, lane, rate = self.flow, self.lane, self.flow.policy.rate
+    def __init__(self, row: LaneRow, flow: FlowState) -> None:
+        self.row, self.flow = row, flow
+        self.lane = lane = lane_with(row.key)
+        self.kind, self.resumes_rerun, self.runs_apart = lane.kind, lane.resumes_rerun, lane.runs_apart
         self.guarded = is_guarded(flow)
-        self.rate_key = rate_key_of(flow.id, flow.rate_since, lane.rate_share) if rate and lane.kind else None
+        has_rate = flow.policy.rate and self.kind
+        self.rate_key = rate_key_of(flow.id, flow.rate_since, lane.rate_share) if has_rate else None
+        # Lanes under one limit make one queue, in which the oldest goes first.
+        self.queue_key = self.limit_key if flow.policy.concurrency.limited else self.rate_key
+        self.candidates: list[DueRow] = []
+        self.first_rows: list[DueRow] = []  # Whoever has reserved them. Read only under a limit.
+        self.thread_share = 0.0  # Of each claim from it.
+        self.asked_for = 0  # How many rows were to be reserved.
 
     @property
     def limit_key(self) -> str:
@@ -55,7 +54,7 @@ class DueLane:
     @property
     def is_plain(self) -> bool:
         """Whether its rows can be claimed with no regard to what else is running."""
-        return not (self.guarded or self.lane.runs_apart) and self.lane.kind is not None
+        return not (self.guarded or self.runs_apart) and self.kind is not None
 
     @property
     def line(self) -> str | None:
@@ -66,13 +65,8 @@ class DueLane:
         return limit_key_of(self.flow.id, None, self.line)
 
     @property
-    def queue_key(self) -> str | None:
-        """Lanes under one limit make one queue, in which the oldest goes first."""
-        return self.limit_key if self.flow.policy.concurrency.limited else self.rate_key
-
-    @property
     def is_rerun(self) -> bool:
-        return self.lane.resumes_rerun or self.lane.kind not in (None, AttemptKind.INITIAL)
+        return self.resumes_rerun or self.kind not in (None, AttemptKind.INITIAL)
 
 
 class Holds:
@@ -85,18 +79,18 @@ class Holds:
 
     def read_ahead(self, lanes: list[DueLane]) -> None:
         """A few queries for all of them, in place of a few for each."""
-        guarded = [each for each in lanes if each.guarded and each.lane.kind]
+        guarded = [each for each in lanes if each.guarded and each.kind]
         if limits := {
             each.rate_key: rate.limit for each in guarded if each.rate_key and (rate := each.flow.policy.rate)
         }:
             self._work.rates.read(limits, self._work.now)
-        if ordered := [each for each in guarded if each.line and each.flow.policy.concurrency.sequential]:
+        if ordered := [each for each in guarded if each.flow.policy.concurrency.sequential and each.line]:
             self._lines.read_ahead((each.flow.id, each.lane.share) for each in ordered)
 
     def most_at_once(self, due: DueLane) -> int:
         """A bound on what one look can start from an open lane, so that no more than that is loaded."""
-        lane, limits = due.lane, due.flow.policy.concurrency
-        if lane.runs_apart or limits.sequential or (lane.kind is AttemptKind.AUTO and due.flow.breaker_open):
+        limits = due.flow.policy.concurrency
+        if due.runs_apart or limits.sequential or (due.kind is AttemptKind.AUTO and due.flow.breaker_open):
             return 1
         by_rate = self._work.rates.free_places(due.rate_key) if due.rate_key and not due.flow.deleted else NEVER
         return min(limits.attempts or NEVER, (due.is_rerun and limits.reruns) or NEVER, max(by_rate, 1))
@@ -107,28 +101,28 @@ class Holds:
             self._running = running_now(self._work)
         lane, running = due.lane, self._running or ()
         hold = find_hold(
-            self._work, due.flow, lane.kind, lane.share or None, running, lane.resumes_rerun, lane.rate_share
+            self._work, due.flow, due.kind, lane.share or None, running, due.resumes_rerun, lane.rate_share
         )
         return hold or (Hold(Reason.STEPS_HUNG) if self._hung.attempts and self._is_held_by_hung_steps(due) else None)
 
     def _is_held_by_hung_steps(self, due: DueLane) -> bool:
         """A hung step keeps its attempt's place under the policy's limits."""
         flow, lane = due.flow, due.lane
-        if flow.deleted and lane.kind:
+        if flow.deleted and due.kind:
             return False
         if flow.id in self._hung.flows:
             return True
         if not flow.policy.concurrency.limited:
             return False
         busy = {each.id: each for each in (*self._hung.attempts, *(self._running or ()))}
-        return limit_hold(flow, lane.kind, lane.share or None, list(busy.values()), lane.resumes_rerun) is not None
+        return limit_hold(flow, due.kind, lane.share or None, list(busy.values()), due.resumes_rerun) is not None
 
     def out_of_turn(self, due: DueLane) -> Hold | None:
         """Where the first in a sequential flow's line is in this lane, it becomes the lane's only candidate."""
         work = self._work
-        if not due.guarded:
+        if not due.flow.policy.concurrency.sequential:
             return None
-        if ahead := first_in_line(due.flow, due.lane.kind, partial(self._lines.oldest, due.flow.id, due.line)):
+        if ahead := first_in_line(due.flow, due.kind, partial(self._lines.oldest, due.flow.id, due.line)):
             row = due_row(ahead)
             if row is None or row.lane != due.row.key or row.due_at > work.micros:
                 return Hold(Reason.SEQUENTIAL, behind=ahead.id, behind_status=ahead.status)

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from ...domain.enums import Reason
 from ...domain.flow.state import FlowState
+from ...domain.flow.steps import StepSpec
 from ...domain.policy.admission import Hold
-from ...projections.tables.due import DueRow, Lane, lane_with
+from ...projections.tables.due import DueRow, Lane
 from ..maintenance.lanes import MAINTENANCE, PIECE, maintain
 from ..steps.registry import steps_ahead
 from ..writing.changes import LIMITS, LaneRow
@@ -35,12 +36,13 @@ class Look:
         self._claims, self._room = so_far, claimant.room - len(so_far.assignments)
         self._may_run_apart = claimant.may_run_apart
         self._holds = Holds(work, claimant.hung)
+        self._known_needs: dict[tuple[FlowState, str, str], tuple[list[StepSpec], float | None]] = {}
 
     def run(self) -> None:
         rows = self._rows
         work, claims, start, room, open_lanes = self._work, self._claims, len(self._work.records), self._room, []
         work.preload_flows(row.flow for row in rows)
-        lanes = [DueLane(row, lane_with(row.key), work.flow(row.flow)) for row in self._flow_by_flow(rows)]
+        lanes = [DueLane(row, work.flow(row.flow)) for row in self._flow_by_flow(rows)]
         unreviewed = self._review_lines({each.flow for each in lanes})
         self._holds.read_ahead(lanes)
         for due in lanes:
@@ -82,26 +84,33 @@ class Look:
         return self._room > 0 and (not due.thread_share or self._claims.threads_taken < self._claimant.free_threads)
 
     def _is_open(self, due: DueLane) -> bool:
-        lane, flow = due.lane, due.flow
+        flow = due.flow
         if hold := self._holds.on(due) or self._holds.out_of_turn(due):
             self._hold(due, hold)
             return False
-        version = flow.current if lane.kind else flow.versions[lane.version]
-        steps = steps_ahead(
-            version.definition,
-            None if lane.kind else lane.step_among((*version.definition.places, *version.definition.undo_steps)),
-        )
-        if flow.deleted and lane.kind:
+        if flow.deleted and due.kind:
             return True
         if flow.id in self._claimant.skip_flows:
             self._defer(due)
             return False
-        if self._claimant.has_code(flow.id, steps):
-            due.thread_share = self._claimant.thread_share(flow.id, steps)
+        steps, thread_share = self._needs(due)
+        if thread_share is not None:
+            due.thread_share = thread_share
             return True
         if self._code_holders.anyone_has(flow.id, steps) or not self._hold(due, Hold(Reason.CODE_MISSING)):
             self._claims.foreign_lanes.append(due.row.key)
         return False
+
+    def _needs(self, due: DueLane) -> tuple[list[StepSpec], float | None]:
+        """The steps ahead, and their share of a thread if their code is here. All tenants' lanes need the same."""
+        lane, flow, claimant = due.lane, due.flow, self._claimant
+        if (key := (flow, lane.track, lane.detail)) not in self._known_needs:
+            definition = (flow.current if due.kind else flow.versions[lane.version]).definition
+            resume_at = None if due.kind else lane.step_among((*definition.places, *definition.undo_steps))
+            steps = steps_ahead(definition, resume_at)
+            share = claimant.thread_share(flow.id, steps) if claimant.has_code(flow.id, steps) else None
+            self._known_needs[key] = steps, share
+        return self._known_needs[key]
 
     def _hold(self, due: DueLane, hold: Hold) -> bool:
         """Says whether some of the lane's rows are left for a later look."""
@@ -195,7 +204,7 @@ class Look:
 
     def _offer(self, open_lane: DueLane, row: DueRow) -> bool:
         """Says whether the row was dealt with."""
-        work, flow, runs_apart = self._work, open_lane.flow, open_lane.lane.runs_apart
+        work, flow, runs_apart = self._work, open_lane.flow, open_lane.runs_apart
         if runs_apart and not self._may_run_apart:
             return False
         if open_lane.guarded and self._holds.on(open_lane):

@@ -19,9 +19,8 @@ def hold_due(work: UnitOfWork, claimant: Claimant) -> Claims:
         if len(work.records) - start >= PIECE:
             claims.more = True
             break
-        lane = lane_with(row.key)
-        flow = None if is_left_to_others or lane.track in MAINTENANCE else work.readable_flow(row.flow)
-        due = flow and DueLane(row, lane, flow)
+        flow = None if is_left_to_others or lane_with(row.key).track in MAINTENANCE else work.readable_flow(row.flow)
+        due = flow and DueLane(row, flow)
         if due and holds.record(due, holds.on(due) or Hold(Reason.KEY_MISSING)):
             claims.more = True
         else:
