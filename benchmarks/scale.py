@@ -196,10 +196,15 @@ def tenants(new_url):
         with Ledger(new_url()) as ledger:
             start(limited(ledger, 1000), [str(number % count) for number in range(30_000)])
             times[count].append(seconds(ledger.drain))
-    for count, one, thousand in zip(counts, lone, batch, strict=True):
+    with Ledger(new_url()) as few, Ledger(new_url()) as many:
+        for ledger, count in zip((few, many), counts, strict=True):
+            start(limited(ledger, 1000), [str(number % count) for number in range(30_000)])
+        claims = side_by_side([ledger.engine("bench", flows=["limited"]).claim for ledger in (few, many)], 300)
+    for count, one, thousand, claim in zip(counts, lone, batch, claims, strict=True):
         beside = f"a lone execution {one:.2f} ms, and {1e6 / thousand:,.0f}/s in batches"
         spread = 30_000 / statistics.median(times[count])
         yield f"{count:,} tenants: beside their 60,000, {beside}; 30,000 spread over them {spread:,.0f}/s"
+        yield f"{count:,} tenants: an engine's claim of one among those 30,000, {claim:.2f} ms"
 
 
 def operations(new_url):

@@ -15,6 +15,13 @@ from ..writing.unit_of_work import UnitOfWork
 from ..writing.writer import MAX_COMMIT_EVENTS, MAX_COMMIT_PAYLOAD_BYTES
 from .assignments import Assignment
 
+FEWEST_LANES_PER_LOOK, MOST_LANES_PER_LOOK = 32, 256
+
+
+def lanes_for(claims: int) -> int:
+    """How many lanes a look reads to find so many claims. Each lane costs time, whether or not it is served."""
+    return min(max(2 * claims, FEWEST_LANES_PER_LOOK), MOST_LANES_PER_LOOK)
+
 
 @dataclass
 class Claimant:
@@ -30,6 +37,7 @@ class Claimant:
     free_threads: float = math.inf
     thread_share: Callable[[str, list[StepSpec]], float] = lambda flow, steps: 0.0
     is_alone: bool = False  # No other worker is live, so it reserves nothing. One that comes causes conflicts.
+    lanes_per_look: int = MOST_LANES_PER_LOOK
     look_ahead: int = 0  # How many more to reserve and load, for its next claims.
     new_actor: Callable[[], str] | None = None  # Where each claim has a lease, and so a name, of its own.
 

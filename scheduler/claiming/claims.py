@@ -6,7 +6,7 @@ from ...domain.policy.admission import find_hold, is_guarded
 from ..steps.registry import steps_ahead
 from ..writing.unit_of_work import UnitOfWork
 from .claimants import Claimant, Claims, assign
-from .look import LANES_PER_LOOK, Look
+from .look import Look
 from .missing_keys import hold_due
 
 
@@ -15,7 +15,7 @@ def claim_due(work: UnitOfWork, claimant: Claimant, read_lanes: bool = True) -> 
     if work.lacks_keys:
         return hold_due(work, claimant)
     work.keep_unclaimed()
-    rows = work.store.due_lanes(work.micros, LANES_PER_LOOK, claimant.skip_lanes) if read_lanes else []
+    rows = work.store.due_lanes(work.micros, claimant.lanes_per_look, claimant.skip_lanes) if read_lanes else []
     # A first rerun keeps the place that its attempt had. Anything else must not pass work that is waiting.
     newly_due = [each for each in work.projector.newly_due(work.now) if not rows or len(each.attempts) == 1]
     claims = _claim_at_once(work, claimant, newly_due[: max(claimant.room, 0)])

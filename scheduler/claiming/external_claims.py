@@ -27,9 +27,8 @@ from ..writing.changes import Holding, WorkerRow
 from ..writing.unit_of_work import UnitOfWork
 from ..writing.writer import Writer
 from .assignments import Assignment
-from .claimants import Claimant, Claims
+from .claimants import MOST_LANES_PER_LOOK, Claimant, Claims, lanes_for
 from .claims import claim_due, claim_each
-from .look import LANES_PER_LOOK
 from .look_ahead import LookAhead
 from .reports import ReportOutcome
 
@@ -84,7 +83,7 @@ class ExternalClaims:
 
     def claim(self, executor: Executor, claimant: Claimant) -> list[Held]:
         held: list[Held] = []
-        wanted, absorbs = claimant.room, False
+        wanted, absorbs, claimant = claimant.room, False, _for_first_look(claimant)
         for _ in range(_SPARE_LOOKS):
             try:
                 claims, new = self._writer.submit(partial(self._claim, executor, claimant, absorbs), executor.name)
@@ -111,7 +110,7 @@ class ExternalClaims:
             if not claims.more:
                 break
         now = to_micros(store.now())
-        keys = [row.key for row in store.due_lanes(now, LANES_PER_LOOK, onlooker.skip_lanes)]
+        keys = [row.key for row in store.due_lanes(now, onlooker.lanes_per_look, onlooker.skip_lanes)]
         due = len(store.due_rows(dict.fromkeys(keys, most), now)) if keys else 0
         # A lane whose rows are gone stays due, and hides others, until someone with room has looked at it.
         return min(max(due, bool(keys)), most), onlooker
@@ -134,7 +133,8 @@ class ExternalClaims:
             held = _report(ticket, outcome, can_run, work)
             if held or not (stood and then_claim):
                 return held, None
-            claims, new = self._claim(*then_claim, False, work)
+            executor, claimant = then_claim
+            claims, new = self._claim(executor, _for_first_look(claimant), False, work)
             return next(iter(new), None), claims
 
         held, claims = self._writer.submit(command, ticket.worker)
@@ -215,11 +215,16 @@ def _has_passed(seconds: float, since: tuple[float, float], work: UnitOfWork) ->
     return any(abs(now - then) >= seconds for now, then in zip(_times(work), since, strict=True))
 
 
+def _for_first_look(claimant: Claimant) -> Claimant:
+    return replace(claimant, lanes_per_look=lanes_for(claimant.room))
+
+
 def _after(claimant: Claimant, claims: Claims) -> Claimant:
     """It remembers which lanes it has no code for, so that they cannot hide the others."""
     return replace(
         claimant,
         room=claimant.room - len(claims.assignments),
+        lanes_per_look=MOST_LANES_PER_LOOK,
         skip_lanes={*claimant.skip_lanes, *claims.foreign_lanes},
         may_run_apart=claimant.may_run_apart and not any(each.runs_apart for each in claims.assignments),
     )

@@ -23,9 +23,6 @@ from .holds import DueLane, Holds, is_in_lane, load_due
 
 T = TypeVar("T")
 
-LANES_PER_LOOK = 256
-"""Higher shares a tick among more flows, and reads more rows that it has no room for."""
-
 _turns = count(1)
 
 
@@ -57,7 +54,7 @@ class Look:
         self._serve(with_room)
         upkeep = len(work.records) - start > room - self._room
         moved = work.tables.lanes_held or work.tables.lanes_requeued or claims.foreign_lanes or not open_lanes
-        claims.more |= upkeep or (bool(moved) and len(rows) >= LANES_PER_LOOK)
+        claims.more |= upkeep or (bool(moved) and len(rows) >= self._claimant.lanes_per_look)
 
     def _review_lines(self, flows: set[FlowState]) -> set[FlowState]:
         """After an edit, nobody is known to be first in a label's line until the review has put all in theirs."""

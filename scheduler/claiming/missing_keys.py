@@ -8,12 +8,12 @@ from ..writing.unit_of_work import UnitOfWork
 from .claimants import Claimant, Claims
 from .code_holders import CodeHolders
 from .holds import DueLane, Holds
-from .look import LANES_PER_LOOK
 
 
 def hold_due(work: UnitOfWork, claimant: Claimant) -> Claims:
-    rows = work.store.due_lanes(work.micros, LANES_PER_LOOK, claimant.skip_lanes)
-    claims, holds, start = Claims(more=len(rows) >= LANES_PER_LOOK), Holds(work, claimant.hung), len(work.records)
+    rows = work.store.due_lanes(work.micros, claimant.lanes_per_look, claimant.skip_lanes)
+    claims = Claims(more=len(rows) >= claimant.lanes_per_look)
+    holds, start = Holds(work, claimant.hung), len(work.records)
     is_left_to_others = bool(rows) and CodeHolders(work, ()).anyone_has_keys()
     for row in rows:
         if len(work.records) - start >= PIECE:

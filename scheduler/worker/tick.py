@@ -12,7 +12,7 @@ from ...domain.execution.outcomes import Failed, error_detail
 from ...domain.policy.admission import is_guarded
 from ...domain.times import to_micros
 from ..claiming.assignments import Assignment
-from ..claiming.claimants import Claimant, Claims
+from ..claiming.claimants import MOST_LANES_PER_LOOK, Claimant, Claims, lanes_for
 from ..claiming.claims import claim_due
 from ..claiming.reports import ReportOutcome
 from ..failures.tracebacks import log_error
@@ -56,7 +56,7 @@ class Ticker:
         self.sweep_at = self._poll_at = 0.0
         self.expects_work = True  # Set by whoever learns that a lane may be due.
         self._has_inbox = self._is_draining = self._lacks_keys = False
-        self._pace = Pace()
+        self._pace, self._lanes_per_look = Pace(), MOST_LANES_PER_LOOK
         self._must_sweep = True  # No look has been committed yet, or the last one was not.
         self._deferred_at: int | None = None  # `BlockedSteps.changes` when lanes were first passed over for them.
 
@@ -203,10 +203,14 @@ class Ticker:
             hung=runner.blocked.hung(),
             free_threads=runner.free_threads(idle),
             thread_share=runner.thread_share,
+            lanes_per_look=self._lanes_per_look,
         )
         claims = claim_due(work, claimant, read_lanes)
         claims.more |= bool(contested)
         had_room = len(claims.assignments) < claimant.room and claims.threads_taken < claimant.free_threads
+        if read_lanes and (had_room or claims.assignments):
+            lanes = MOST_LANES_PER_LOOK if had_room else lanes_for(len(claims.assignments))
+            work.after_commit(partial(setattr, self, "_lanes_per_look", lanes))
         if read_lanes and not (had_room and claimant.may_run_apart and not claimant.skip_ids):
             work.after_commit(lambda: setattr(self, "expects_work", True))
         return claims

@@ -3,7 +3,7 @@
 import pytest
 
 from rerun_ledger import Breaker, Concurrency, Policy, presets
-from rerun_ledger.scheduler.claiming.look import LANES_PER_LOOK
+from rerun_ledger.scheduler.claiming.claimants import MOST_LANES_PER_LOOK
 from rerun_ledger.scheduler.maintenance.lanes import PIECE
 from support.flows import Script, events, launch, reasons
 from support.scenes import Stage, busy, caught_in, delayed, pass_time, rerun_now, said, standing
@@ -112,10 +112,10 @@ def test_one_flows_backlog_does_not_starve_another(ledger, concurrency):
 
 
 def test_one_drain_reaches_more_flows_than_one_look_takes(ledger):
-    for number in range(LANES_PER_LOOK + 2):
+    for number in range(MOST_LANES_PER_LOOK + 2):
         ledger.register(Script(steps=["fetch"], name=f"flow-{number}").flow)
         ledger.start(f"flow-{number}")
-        if number < LANES_PER_LOOK:
+        if number < MOST_LANES_PER_LOOK:
             ledger.switch_off(f"flow-{number}")
     ledger.drain()
     assert len(ledger.list(status="succeeded")) == 2

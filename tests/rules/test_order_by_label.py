@@ -3,7 +3,7 @@
 import threading
 
 from rerun_ledger import Ledger, StepError, presets
-from rerun_ledger.scheduler.claiming.look import LANES_PER_LOOK
+from rerun_ledger.scheduler.claiming.claimants import MOST_LANES_PER_LOOK
 from rerun_ledger.scheduler.commands.flows import SetPolicy
 from support.scenes import Stage, busy, caught_in, delayed, pass_time, rerun_now, said, standing
 
@@ -87,7 +87,7 @@ def test_naming_the_label_frees_other_customers_and_dropping_it_makes_one_line(l
 
 
 def test_several_workers_keep_the_order_of_more_customers_than_one_look_reads(url, ledger, clock):
-    stage, customers = Stage(IN_ORDER.replace(waits=["0s"]), steps=["charge"]), LANES_PER_LOOK + 5
+    stage, customers = Stage(IN_ORDER.replace(waits=["0s"]), steps=["charge"]), MOST_LANES_PER_LOOK + 5
     ledger.register(stage.fail("charge", busy(), times=1).flow)
     ids = [f"{customer}-{turn}" for turn in range(3) for customer in range(customers)]
     ledger.start_many("orders", ids, ids=ids, labels=[{"customer": id[:-2]} for id in ids])

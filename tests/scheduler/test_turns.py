@@ -4,7 +4,7 @@ from rerun_ledger import Conflict, Policy
 from rerun_ledger.domain.enums import Reason
 from rerun_ledger.domain.execution import starts as start_rules
 from rerun_ledger.projections.tables.due import NOT_HELD
-from rerun_ledger.scheduler.claiming.look import LANES_PER_LOOK
+from rerun_ledger.scheduler.claiming.claimants import MOST_LANES_PER_LOOK
 from support.flows import Script, launch
 from support.history import BUSY, read_rows
 
@@ -15,14 +15,14 @@ def test_flows_take_turns_before_their_tenants(ledger, concurrency):
     ledger.register(Script(name="mail", steps=["send"]).flow)
 
     def start_tenants(work):
-        for number in range(LANES_PER_LOOK * 2):
+        for number in range(MOST_LANES_PER_LOOK * 2):
             start_rules.start(work, work.flow("orders"), [(str(number), b"1")], {"tenant": str(number)})
 
     ledger._core.submit(start_tenants, "test")
     ledger.start("mail", id="letter")
     ledger.drain(concurrency=concurrency)
     claimed = [row["stream"] for row in read_rows(ledger) if row["name"] == "AttemptStarted"]
-    assert (claimed.index("e:letter"), len(claimed)) == (1, LANES_PER_LOOK * 2 + 1)
+    assert (claimed.index("e:letter"), len(claimed)) == (1, MOST_LANES_PER_LOOK * 2 + 1)
 
 
 def test_refused_batches_leave_nothing_in_the_cache(ledger):
