@@ -40,7 +40,7 @@ class Bounds:
 
     # Steps
 
-    def is_firm(self, step: StepSpec) -> bool:
+    def always_has_result(self, step: StepSpec) -> bool:
         """Whether it has a stored result whenever an attempt has gone past it."""
         if step.name.startswith(UNDO):
             return True
@@ -51,7 +51,7 @@ class Bounds:
 
     def _always_gives(self, name: str) -> bool:
         step = self.scenario.definition.step(name)
-        return not step.on_timeout and self.is_firm(step.model_copy(update={"background": False}))
+        return not step.on_timeout and self.always_has_result(step.model_copy(update={"background": False}))
 
     def _is_passable(self, step: StepSpec) -> bool:
         return self.scenario.passing_error(step) is not None
@@ -79,12 +79,12 @@ class Bounds:
         return bool(step.needs_code or step.calls or (step.waits and step.timeout and not step.on_timeout))
 
     def _rules(self, step: StepSpec) -> list[Schedule]:
-        numbers = self.scenario.telling_errors(step) if self._can_fail(step) else {}
+        numbers = self.scenario.errors_by_rule(step) if self._can_fail(step) else {}
         return [Schedule.of(self.policy, step.on_error[number - 1]) for number in numbers if number]
 
     def _budgets(self, step: StepSpec, items: int) -> int:
         """How many of the policy's budgets the step's failures can spend, where it has budgets of its own."""
-        policy, errors = self.policy, self.scenario.telling_errors(step) if self._can_fail(step) else {}
+        policy, errors = self.policy, self.scenario.errors_by_rule(step) if self._can_fail(step) else {}
         as_error, passing = policy.recovery.as_error, self.scenario.passing_error(step)
         by_loss = bool(step.needs_code and as_error and policy.reruns_error(as_error, None))
         by_passing = bool(passing and policy.passed_over == "failure" and policy.reruns_error(*passing[:2]))
@@ -113,7 +113,7 @@ class Bounds:
     def _is_granted_at(self, step: StepSpec, restart: Restart, for_recovery: bool) -> bool:
         if step.name.startswith(UNDO):
             return True
-        comes_back = self.visits(step) > 1 or not self.is_firm(step)
+        comes_back = self.visits(step) > 1 or not self.always_has_result(step)
         before = self.steps if comes_back else self.steps[: self._places[step.name]]
         return self._has_checkpoint(restart, before, for_recovery)
 
@@ -122,15 +122,21 @@ class Bounds:
         place, other = self._places[step.name], self._places[failed.name]
         # A step that was left out, or runs in the background, can fail after later steps have run.
         comes_after = other > place or (failed is step and self._items(step) > 1) or self.visits(failed) > 1
-        if not (comes_after or (other < place and not self.is_firm(failed)) or self._fails_at_the_end(failed)):
+        if not (
+            comes_after or (other < place and not self.always_has_result(failed)) or self._fails_at_the_end(failed)
+        ):
             return False
         if step.background or self._needs_a_stand_in(step):
             return True
         if restart is not Restart.CHECKPOINT:
             return restart is Restart.FIRST_STEP
-        if not self.is_firm(step) or self.visits(step) > 1 or not all(map(self.is_firm, self.steps[:place])):
+        if (
+            not self.always_has_result(step)
+            or self.visits(step) > 1
+            or not all(map(self.always_has_result, self.steps[:place]))
+        ):
             return self._has_checkpoint(restart, self.steps, for_recovery)
-        between = filter(self.is_firm, self.steps[place:other])
+        between = filter(self.always_has_result, self.steps[place:other])
         has_one_before = self._has_checkpoint(restart, self.steps[:place], for_recovery)
         return has_one_before and not self._has_checkpoint(restart, between, for_recovery)
 
@@ -146,7 +152,7 @@ class Bounds:
         def causes(restart: Restart, for_recovery: bool = False) -> list[StepSpec]:
             def follows(each: StepSpec) -> bool:
                 is_later = self._places[each.name] > self._places[step.name] or self.visits(each) > 1
-                return is_later or not self.is_firm(each) or each is step
+                return is_later or not self.always_has_result(each) or each is step
 
             found = [
                 it for it in others if self._redoes(step, it, restart, for_recovery) or (stays_open and follows(it))
@@ -263,7 +269,9 @@ class Bounds:
         by_rules, budgets, capped = 0.0, 0, 0.0
         one = schedule.longest(deadline, closure=closure)
         for step in steps:
-            resumes = {policy.restart, policy.recovery.restart} == {Restart.FAILED_STEP} and self.is_firm(step)
+            resumes = {policy.restart, policy.recovery.restart} == {Restart.FAILED_STEP} and self.always_has_result(
+                step
+            )
             fail_together = step.parallel > 1 and resumes and not policy.recovery.as_error
             items = 1 if fail_together else self._items(step)
             own = self._budgets(step, items) * self._is_granted_at(step, policy.restart, False)
@@ -314,7 +322,9 @@ class Bounds:
         budgets = sum(self._budgets(step, self._items(step)) for step in steps)
         budgets = min(budgets, 1) if policy.count_per == "execution" else budgets
         # Where a rerun goes back, the steps' waits can come in any order.
-        in_order = policy.restart is Restart.FAILED_STEP and not self._routes and all(map(self.is_firm, self.steps))
+        in_order = (
+            policy.restart is Restart.FAILED_STEP and not self._routes and all(map(self.always_has_result, self.steps))
+        )
         is_one_chain = budgets == 1 or (in_order and policy.manual.total_limit is None and not self._deadline)
         if is_one_chain and 0 < budgets * schedule.reruns <= most and budgets * schedule.longest(None) < longest:
             return schedule.worst_start(policy.hours, START, budgets)

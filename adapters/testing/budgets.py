@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...domain.enums import Restart
 from ...domain.flow.steps import ErrorRule
 from ...domain.policy.model import Policy
-from .player import Trouble
+from .driver import Disruption
 from .scenario import Scenario
 from .world import START
 from .zones import Window, Zone, extended
@@ -29,7 +29,7 @@ class Budget(NamedTuple):
 
 class Transition(NamedTuple):
     step: int
-    trouble: Trouble
+    disruption: Disruption
     budget: int
     restart: int  # The step at which the next attempt begins.
     clock: int | None  # That its slots and its deadline count from.
@@ -61,13 +61,15 @@ class Automaton:
     def _add_transitions(self, scenario: Scenario) -> None:
         policy, numbers = self.policy, dict[object, int]()
 
-        def add(step: int, trouble: Trouble, key: object, budget: Budget, restart: int, clock: int | None) -> None:
+        def add(
+            step: int, disruption: Disruption, key: object, budget: Budget, restart: int, clock: int | None
+        ) -> None:
             if numbers.setdefault(key, len(numbers)) == len(self.budgets):
                 self.budgets.append(budget)
-            self.transitions.append(Transition(step, trouble, numbers[key], restart, clock, frozenset()))
+            self.transitions.append(Transition(step, disruption, numbers[key], restart, clock, frozenset()))
 
         for step, spec in enumerate(self.steps):
-            for rule, error in scenario.telling_errors(spec).items():
+            for rule, error in scenario.errors_by_rule(spec).items():
                 if rule and (own := spec.on_error[rule - 1]).retries:
                     add(step, error, (step, rule), _budget(own, own.retries), step, self._clock("item", step))
                 elif not rule and policy.reruns and (restart := self._restart(step, policy.restart)) is not None:
@@ -107,7 +109,7 @@ class Automaton:
         """`since` is the time that its clock counts from. `is_latest` leaves out all but the longest wait."""
         budget, timings = self.budgets[transition.budget], list[tuple[tuple[Window, ...], Zone, int, Window]]()
         deadline = [(since, self.deadline)] if self.deadline else []
-        if transition.trouble == "lost":
+        if transition.disruption == "lost":
             timings = [((), zone, used, Window([(NOW, 0)], [(NOW, 0)]))]
         elif budget.has_slots:
             timings = [*self._slots(budget, used, zone, since)]
@@ -119,7 +121,7 @@ class Automaton:
             window, due = Window(window.not_before, [*window.not_after, *deadline]), len(guarded)
             if not (free := extended(guarded, window)):
                 continue
-            if not self.policy.hours or transition.trouble == "lost":
+            if not self.policy.hours or transition.disruption == "lost":
                 yield Timing(number, (*guards, window), free)
                 continue
             for first, last, opens in self._stretches(-free[ORIGIN][due], free[due][ORIGIN]):

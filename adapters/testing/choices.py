@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 
 from hypothesis import strategies as st
 
+from .arranger import MOST_LIVE, Moment
 from .outcomes import RETRY_AFTER
 from .scenario import Scenario
-from .stage import MOST_LIVE, Moment
 
 MOST_REPEATS = 110
 """Past the default loop guard. A larger budget or limit is not followed to its end."""

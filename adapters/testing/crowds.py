@@ -7,9 +7,9 @@ from itertools import repeat
 from ...domain.enums import AttemptKind
 from ...domain.execution.parts import NEVER_DUE
 from ...domain.execution.walk import Action
-from .player import Trouble
+from .arranger import Arranger
+from .driver import Disruption
 from .scenario import Error
-from .stage import Stage
 from .world import World
 
 _ARRIVE_TOGETHER = 8
@@ -20,19 +20,19 @@ class Crowd:
     size: int
     apart_by: str | None = None  # Each has its own value of this label. They share those of all others.
     step: str | None = None
-    trouble: Trouble | None = None  # What each one's first calls of `step` end in.
+    disruption: Disruption | None = None  # What each one's first calls of `step` end in.
     times: int = 3
     piles_up: bool = False  # The first step is slow, so that attempts which began apart go on together.
 
     def __call__(self, world: World) -> None:
         world.draws = repeat(1.0)
-        _Usher(self, world).run()
+        _CrowdRun(self, world).run()
 
 
-class _Usher:
+class _CrowdRun:
     def __init__(self, crowd: Crowd, world: World) -> None:
-        self.crowd, self.world, self.stage = crowd, world, Stage(world)
-        self.workers = self.stage.workers
+        self.crowd, self.world, self.arranger = crowd, world, Arranger(world)
+        self.workers = self.arranger.workers
         self._started, self._failures = 0, Counter[str]()
 
     def run(self) -> None:
@@ -44,7 +44,7 @@ class _Usher:
             for id in list(self.workers.moves):
                 self._report(id)
             self._admit()
-        self.stage.heal()
+        self.arranger.finish_all()
 
     def _admit(self) -> None:
         """Only a few are held at a time, since each look goes through all of those."""
@@ -53,7 +53,7 @@ class _Usher:
             for _ in range(min(_ARRIVE_TOGETHER, self.crowd.size - self._started)):
                 self._started += 1
                 label = self.crowd.apart_by
-                self.stage.people.start(own_labels={label: f"t{self._started}"} if label else None)
+                self.arranger.people.start(own_labels={label: f"t{self._started}"} if label else None)
             self.workers.look()
 
     def _has_a_queue(self) -> bool:
@@ -63,14 +63,14 @@ class _Usher:
     def _report(self, id: str) -> None:
         crowd, move = self.crowd, self.workers.moves[id][1]
         is_target = move.step.name == crowd.step and move.action is not Action.LIST_ITEMS
-        if not (is_target and crowd.trouble and self._failures[id] < crowd.times):
+        if not (is_target and crowd.disruption and self._failures[id] < crowd.times):
             self.workers.succeed(id)
             return
         self._failures[id] += 1
-        if isinstance(crowd.trouble, Error):
-            self.workers.fail(id, crowd.trouble)
+        if isinstance(crowd.disruption, Error):
+            self.workers.fail(id, crowd.disruption)
         else:
-            self.workers.vanish(id, crowd.trouble)
+            self.workers.abandon(id, crowd.disruption)
 
     def _let_time_pass(self) -> bool:
         """Until the next thing happens. Signals come together, when nothing is running."""
@@ -78,7 +78,7 @@ class _Usher:
         if not self.workers.moves:
             for each in list(world.executions.values()):
                 if each.wait and not each.wait.children:
-                    self.stage.people.signal(each.id, each.wait.step)
+                    self.arranger.people.signal(each.id, each.wait.step)
         moments = (self.workers.free_at(each) for each in world.executions.values() if each.pending)
         soonest = min((moment for moment in moments if moment > world.now), default=NEVER_DUE)
         if position == len(world.log) and soonest >= self.workers.horizon:

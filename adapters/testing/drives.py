@@ -11,7 +11,7 @@ from ...domain.enums import LIVE, AttemptKind, Status
 from ...domain.execution.refusals import manual_refusal
 from ...domain.flow.steps import UNDO
 from ...domain.times import MAX_DURATION, ZERO
-from .player import FOR_GOOD, TIMED_OUT, Player, Trouble, Turn
+from .driver import FOR_GOOD, TIMED_OUT, Disruption, Driver, Turn
 from .scenario import Place
 from .world import START, World
 
@@ -41,12 +41,12 @@ class Drive:
 
     def __call__(self, world: World) -> None:
         world.now = self.start
-        _Driver(self, world).run()
+        _BudgetDriver(self, world).run()
 
 
-class Setback(NamedTuple):
+class ScriptedFailure(NamedTuple):
     step: str
-    trouble: Trouble
+    disruption: Disruption
     draw: float = 0
     retry_after: float | None = None
 
@@ -56,25 +56,25 @@ class Script:
     """A run whose failures are all chosen beforehand."""
 
     start: datetime
-    setbacks: tuple[Setback, ...]
+    scripted: tuple[ScriptedFailure, ...]
 
     def __call__(self, world: World) -> None:
         world.now = self.start
-        player = Player(world)
-        for step, trouble, draw, retry_after in self.setbacks:
-            if turn := player.reach(Place(step)):
+        driver = Driver(world)
+        for step, disruption, draw, retry_after in self.scripted:
+            if turn := driver.reach(Place(step)):
                 world.draws = repeat(draw)
-                player.inflict(turn, trouble, retry_after)
-        player.stage.heal()
+                driver.disrupt(turn, disruption, retry_after)
+        driver.arranger.finish_all()
 
 
 class _Choice(NamedTuple):
-    trouble: Trouble
+    disruption: Disruption
     draw: float
     grant: e.RerunScheduled | None = None
 
 
-class _Driver(Player):
+class _BudgetDriver(Driver):
     def __init__(self, drive: Drive, world: World) -> None:
         super().__init__(world)
         self.drive, self.scenario, self.policy = drive, world.scenario, world.scenario.policy
@@ -90,7 +90,7 @@ class _Driver(Player):
         while (turn := self.next_turn()) or self._rerun_by_hand():
             if turn and not self._fails(turn):
                 self.succeed(turn, self._route_from(turn), slowly=drive.pace == "latest")
-        self.stage.heal()
+        self.arranger.finish_all()
 
     def _fails(self, turn: Turn) -> bool:
         drive, is_target = self.drive, turn.place == self.drive.place
@@ -98,15 +98,15 @@ class _Driver(Player):
             return False
         choice = self._choose(turn)
         if not choice and is_target and drive.manual and self._may_rerun_by_hand():
-            choice = _Choice(next(self._troubles(turn, "policy"), FOR_GOOD), 0)
+            choice = _Choice(next(self._disruptions(turn, "policy"), FOR_GOOD), 0)
         if not choice and is_target and drive.passes_over:
             choice = _Choice(self.scenario.passing_error(turn.step) or FOR_GOOD, float(drive.pace != "latest"))
         if not choice and drive.ends_in_failure and turn.place == self.scenario.last_place:
             choice = _Choice(FOR_GOOD, 0)
         if not choice and is_target and len(drive.sources) == 1 and not self._is_spent:
             self._is_spent = True  # One more, for which that budget has nothing left.
-            choice = next((_Choice(each, 1) for each in self._troubles(turn, drive.sources[0])), None)
-        if not (choice and turn.allows(choice.trouble)):
+            choice = next((_Choice(each, 1) for each in self._disruptions(turn, drive.sources[0])), None)
+        if not (choice and turn.allows(choice.disruption)):
             return False
         if self._failures >= self.scenario.depth:
             self.world.was_cut_short = True
@@ -114,7 +114,7 @@ class _Driver(Player):
         self._failures, self._last_hit = self._failures + 1, self._order.get(turn.place, -1)
         self.world.draws = repeat(choice.draw)
         is_slow = drive.pace == "latest" and choice.grant and turn.move
-        self.inflict(turn, choice.trouble, self._longest_ask(choice.grant) if is_slow and choice.grant else None)
+        self.disrupt(turn, choice.disruption, self._longest_ask(choice.grant) if is_slow and choice.grant else None)
         if drive.pace == "late" and choice.grant and choice.grant.due_at:
             self.workers.look_at(choice.grant.deadline or choice.grant.due_at + MAX_DURATION / 10)
         if drive.manual == "first":
@@ -122,7 +122,9 @@ class _Driver(Player):
         return True
 
     def _choose(self, turn: Turn) -> _Choice | None:
-        choices = (self._granted(turn, trouble) for it in self._sources(turn) for trouble in self._troubles(turn, it))
+        choices = (
+            self._granted(turn, disruption) for it in self._sources(turn) for disruption in self._disruptions(turn, it)
+        )
         if self.drive.pace == "cheapest":
             return min(filter(None, choices), key=lambda it: (it.grant and it.grant.due_at) or START, default=None)
         return next(filter(None, choices), None)
@@ -142,30 +144,30 @@ class _Driver(Player):
             return ()
         return ("policy", *drive.sources) if self._failures < drive.head_start else drive.sources
 
-    def _troubles(self, turn: Turn, source: Source) -> Iterator[Trouble]:
+    def _disruptions(self, turn: Turn, source: Source) -> Iterator[Disruption]:
         if source in ("lost", "handed back"):
             yield source
         elif turn.step.waits:
             yield TIMED_OUT
         else:
-            for rule, error in self.scenario.telling_errors(turn.step).items():
+            for rule, error in self.scenario.errors_by_rule(turn.step).items():
                 if (rule is None) == (source == "policy") and self.drive.rule in (None, rule):
                     yield error
 
-    def _granted(self, turn: Turn, trouble: Trouble) -> _Choice | None:
-        if not turn.allows(trouble) or trouble == "handed back":
-            return _Choice(trouble, 0) if turn.allows(trouble) else None
+    def _granted(self, turn: Turn, disruption: Disruption) -> _Choice | None:
+        if not turn.allows(disruption) or disruption == "handed back":
+            return _Choice(disruption, 0) if turn.allows(disruption) else None
         after = turn.step.timeout or ZERO if turn.step.waits else ZERO
-        if not (grant := self.grant_for(turn, trouble, 1, after)):
+        if not (grant := self.grant_for(turn, disruption, 1, after)):
             return None
         if self.drive.pace != "latest" or not (grant.draw and grant.wait and grant.due_at):
-            return _Choice(trouble, 1, grant)
+            return _Choice(disruption, 1, grant)
         # The least jitter that meets the deadline.
         unshortened = (grant.first_failure_at or self.world.now + after) + timedelta(seconds=grant.wait)
         excess = (unshortened - grant.deadline + _INSTANT).total_seconds() if grant.deadline else 0
         draw = min(max(excess / (grant.wait * self.policy.jitter), 0), 1)
-        later = self.grant_for(turn, trouble, draw, after)
-        return _Choice(trouble, draw, later) if later else _Choice(trouble, 1, grant)
+        later = self.grant_for(turn, disruption, draw, after)
+        return _Choice(disruption, draw, later) if later else _Choice(disruption, 1, grant)
 
     def _longest_ask(self, grant: e.RerunScheduled) -> float | None:
         policy, now = self.policy, self.world.now
@@ -203,7 +205,7 @@ class _Driver(Player):
         if not (self.drive.manual and is_stuck and self._may_rerun_by_hand()):
             return False
         if not self.people.flow.switched_on:
-            self.stage.restore()
+            self.arranger.restore()
         self.people.rerun(self.id)
         self._manual += self.execution.status is not status
         return self.execution.status in LIVE

@@ -13,10 +13,10 @@ from ...domain.execution.results import END
 from ...domain.flow.steps import UNDO
 from .bounds import Bounds
 from .crowds import Crowd
+from .driver import FOR_GOOD, Disruption, Driver
 from .drives import ALL, Drive, Source
 from .exact import worst_runs
 from .outcomes import RETRY_AFTER
-from .player import FOR_GOOD, Player, Trouble
 from .scenario import STATUSES, Error, Place, Scenario
 from .stand_ins import LABEL, handler_for
 from .world import START, World
@@ -66,21 +66,21 @@ def _other_failures(scenario: Scenario) -> Iterator[tuple[Error, RetryAfter | No
 
 
 def _keep_failing(place: Place, error: Error, world: World) -> None:
-    player = Player(world)
+    driver = Driver(world)
     for _ in range(OUTAGE):
-        if turn := player.reach(place):
-            player.inflict(turn, error)
-    player.stage.heal()
+        if turn := driver.reach(place):
+            driver.disrupt(turn, error)
+    driver.arranger.finish_all()
 
 
-def _once(place: Place, trouble: Trouble, world: World, retry_after: RetryAfter | None = None) -> None:
-    player, handler = Player(world), world.scenario.policy.on_error_flow
+def _once(place: Place, disruption: Disruption, world: World, retry_after: RetryAfter | None = None) -> None:
+    driver, handler = Driver(world), world.scenario.policy.on_error_flow
     if handler and not world.find_flow(handler):
-        player.people.create(handler, handler_for(world.scenario.name))
-    if (turn := player.reach(place)) and turn.allows(trouble):
+        driver.people.create(handler, handler_for(world.scenario.name))
+    if (turn := driver.reach(place)) and turn.allows(disruption):
         world.reached.add(place)
-        player.inflict(turn, trouble, retry_after)
-    player.stage.heal()
+        driver.disrupt(turn, disruption, retry_after)
+    driver.arranger.finish_all()
 
 
 def drives(scenario: Scenario) -> Iterator[Case]:
@@ -116,7 +116,9 @@ def _together(bounds: Bounds, place: Place) -> Iterator[tuple[Subject, Drive]]:
     scenario, policy = bounds.scenario, bounds.policy
     step, is_first = scenario.definition.step(place.step), place == scenario.places[0]
     restarts = {policy.restart, policy.recovery.restart} != {Restart.FAILED_STEP}
-    plain = Drive(place, onwards=is_first or restarts or place.step.startswith(UNDO) or not bounds.is_firm(step))
+    plain = Drive(
+        place, onwards=is_first or restarts or place.step.startswith(UNDO) or not bounds.always_has_result(step)
+    )
     drives = [replace(plain, sources=order) for order in _ORDERS[: 3 if step.on_error else 2]]
     if policy.give_up_after and step.on_error:
         drives.append(replace(plain, pace="cheapest"))
@@ -170,7 +172,7 @@ def _crowds(scenario: Scenario) -> Iterator[Crowd]:
         yield Crowd(size, piles_up=True)
     for step in map(definition.step, scenario.working_steps):
         if not step.name.startswith(UNDO):
-            troubles: list[Trouble] = [*scenario.telling_errors(step).values(), "lost"]
-            yield from (Crowd(size, None, step.name, trouble) for trouble in troubles)
+            disruptions: list[Disruption] = [*scenario.errors_by_rule(step).values(), "lost"]
+            yield from (Crowd(size, None, step.name, disruption) for disruption in disruptions)
     if definition.undo_steps:
         yield Crowd(size, None, scenario.working_steps[-1], FOR_GOOD)

@@ -24,7 +24,9 @@ def worst_runs(scenario: Scenario) -> dict[str | None, WorstRun]:
     """By step for its calls, and under None for the time. Empty where a search has nothing to add, or cannot tell."""
     bounds, policy, steps = Bounds(scenario), scenario.policy, scenario.definition.steps
     rules = [rule for step in steps for rule in step.on_error]
-    is_plain = not scenario.routes and all(step.is_plain and bounds.is_firm(step) and not step.undo for step in steps)
+    is_plain = not scenario.routes and all(
+        step.is_plain and bounds.always_has_result(step) and not step.undo for step in steps
+    )
     shares_slots = policy.count_from == "first_failure" and policy.count_per == "step"
     is_intricate = policy.hours or shares_slots or rules or policy.manual.total_limit is not None
     longest_budget = max(policy.reruns, policy.recovery.limit, *(rule.retries for rule in rules))

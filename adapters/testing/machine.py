@@ -12,9 +12,9 @@ from ...domain.execution.results import END
 from ...domain.execution.walk import Move
 from ...domain.policy.model import Policy
 from . import choices
+from .arranger import MOST_LIVE, Arranger, Moment, at_item
 from .deploys import EditKind
 from .scenario import Error
-from .stage import MOST_LIVE, Moment, Stage, at_item
 from .stand_ins import handler_for
 from .world import World
 
@@ -24,8 +24,8 @@ _edit = st.sampled_from(["config", "trigger", "add", "remove", "reorder", "optio
 class LedgerMachine(RuleBasedStateMachine):
     def __init__(self, world: World) -> None:
         super().__init__()
-        self.world, self.stage = world, Stage(world)
-        self.workers, self.people = self.stage.workers, self.stage.people
+        self.world, self.arranger = world, Arranger(world)
+        self.workers, self.people = self.arranger.workers, self.arranger.people
         self._handled_outside = sys.exception()
 
     @initialize(has_handler=st.sampled_from([True, True, True, False]))
@@ -38,20 +38,22 @@ class LedgerMachine(RuleBasedStateMachine):
 
     @rule(tenants=st.sampled_from(["a", "b", "aab", "aaaaa"]))
     def start(self, tenants: str) -> None:
-        for tenant in tenants[: MOST_LIVE - len(self.stage.live())]:
+        for tenant in tenants[: MOST_LIVE - len(self.arranger.live())]:
             self.people.start(tenant)
 
     @rule(which=choices.which, step=choices.step)
     def run_to_a_step(self, which: int, step: str) -> None:
-        self.stage.repeat(which, self.stage.at_step(step), 1, lambda id: None)
+        self.arranger.repeat(which, self.arranger.at_step(step), 1, lambda id: None)
 
     @rule(which=choices.which)
     def run_to_the_end(self, which: int) -> None:
-        self.stage.repeat(which, lambda move: False, 1, lambda id: None)
+        self.arranger.repeat(which, lambda move: False, 1, lambda id: None)
 
     @rule(which=choices.which, step=choices.step, error=choices.error, retry_after=choices.retry_after)
     def fail(self, which: int, step: str, error: Error, retry_after: RetryAfter | None) -> None:
-        self.stage.repeat(which, self.stage.at_step(step), 1, lambda id: self.workers.fail(id, error, retry_after))
+        self.arranger.repeat(
+            which, self.arranger.at_step(step), 1, lambda id: self.workers.fail(id, error, retry_after)
+        )
 
     @rule(
         which=choices.which,
@@ -61,7 +63,9 @@ class LedgerMachine(RuleBasedStateMachine):
         times=choices.times,
     )
     def keep_failing(self, which: int, step: str, error: Error, retry_after: RetryAfter | None, times: int) -> None:
-        self.stage.repeat(which, self.stage.at_step(step), times, lambda id: self.workers.fail(id, error, retry_after))
+        self.arranger.repeat(
+            which, self.arranger.at_step(step), times, lambda id: self.workers.fail(id, error, retry_after)
+        )
 
     @rule(error=choices.retryable, rounds=st.integers(1, 3), then=choices.span)
     def fail_everywhere(self, error: Error, rounds: int, then: timedelta) -> None:
@@ -85,8 +89,8 @@ class LedgerMachine(RuleBasedStateMachine):
     ) -> None:
         if ruled:
             step, error = ruled
-            id = self.stage.repeat(
-                which, self.stage.at_step(step), times, lambda id: self.workers.fail(id, error, retry_after)
+            id = self.arranger.repeat(
+                which, self.arranger.at_step(step), times, lambda id: self.workers.fail(id, error, retry_after)
             )
             if go_on and id in self.workers.moves:
                 self.workers.run_to_the_end(id)
@@ -100,7 +104,7 @@ class LedgerMachine(RuleBasedStateMachine):
     def loop(self, which: int, items: int, error: Error | None, last: int) -> None:
         """Lists a loop's items, and perhaps fails the second, or the second and then the third."""
         if any(step.loops for step in self.world.scenario.definition.steps):
-            id = self.stage.repeat(
+            id = self.arranger.repeat(
                 which, lambda move: move.step.loops, 1, lambda id: self.workers.succeed(id, items=items)
             )
             for item in range(1, min(items, last + 1)):
@@ -116,19 +120,19 @@ class LedgerMachine(RuleBasedStateMachine):
             return self.people.deploys.written_as(move.step.name) == step and move.item is None
 
         if step:
-            self.stage.repeat(which, at_filter, 1, self.workers.filter_out)
+            self.arranger.repeat(which, at_filter, 1, self.workers.filter_out)
 
     @rule(which=choices.which, route=choices.route, times=choices.times)
     def route(self, which: int, route: tuple[str, str] | None, times: int) -> None:
         def goto(id: str) -> None:
             assert route is not None
-            steps = self.world.referee.books[id].definition.places
+            steps = self.world.oracle.models[id].definition.places
             targets = {self.people.deploys.written_as(step): step for step in (*steps, END)}
             self.workers.succeed(id, targets.get(route[1]))
 
         if route:
-            self.stage.repeat(
-                which, self.stage.at_step(route[0]), min(times, self.world.scenario.most_routes or times), goto
+            self.arranger.repeat(
+                which, self.arranger.at_step(route[0]), min(times, self.world.scenario.most_routes or times), goto
             )
 
     # Workers
@@ -139,11 +143,11 @@ class LedgerMachine(RuleBasedStateMachine):
 
     @rule(which=choices.which, step=choices.step, times=choices.times)
     def lose_the_worker(self, which: int, step: str, times: int) -> None:
-        self.stage.repeat(which, self.stage.at_step(step), times, lambda id: self.workers.vanish(id, "lost"))
+        self.arranger.repeat(which, self.arranger.at_step(step), times, lambda id: self.workers.abandon(id, "lost"))
 
     @rule(which=choices.which, step=choices.step)
     def hand_back(self, which: int, step: str) -> None:
-        self.stage.repeat(which, self.stage.at_step(step), 1, lambda id: self.workers.vanish(id, "handed back"))
+        self.arranger.repeat(which, self.arranger.at_step(step), 1, lambda id: self.workers.abandon(id, "handed back"))
 
     @rule(which=choices.which, late=st.booleans(), failed=st.booleans(), look_first=st.booleans())
     def report_again(self, which: int, late: bool, failed: bool, look_first: bool) -> None:
@@ -180,28 +184,28 @@ class LedgerMachine(RuleBasedStateMachine):
                 self.people.rerun(id)
                 if not (error and self.world.executions[id].status is Status.QUEUED):
                     break
-                if self.workers.run_until(id, self.stage.at_step(step)):
+                if self.workers.run_until(id, self.arranger.at_step(step)):
                     self.workers.fail(id, error)
 
     @rule(moment=choices.moment)
     def rerun(self, moment: Moment) -> None:
-        self.stage.act_at(moment, self.people.rerun)
+        self.arranger.act_at(moment, self.people.rerun)
 
     @rule(moment=choices.moment)
     def cancel(self, moment: Moment) -> None:
-        self.stage.act_at(moment, self.people.cancel)
+        self.arranger.act_at(moment, self.people.cancel)
 
     @rule(moment=choices.moment)
     def resolve(self, moment: Moment) -> None:
-        self.stage.act_at(moment, self.people.resolve)
+        self.arranger.act_at(moment, self.people.resolve)
 
     @rule(moment=choices.moment)
     def purge(self, moment: Moment) -> None:
-        self.stage.act_at(moment, self.people.purge)
+        self.arranger.act_at(moment, self.people.purge)
 
     @rule(moment=choices.moment, kind=_edit, place=choices.place, reviewed=choices.reviewed)
     def edit(self, moment: Moment, kind: EditKind, place: int, reviewed: bool) -> None:
-        with self.stage.at(moment):
+        with self.arranger.at(moment):
             self.people.edit(kind, place, reviewed)
 
     @rule(
@@ -211,14 +215,14 @@ class LedgerMachine(RuleBasedStateMachine):
         stays=choices.seldom,
     )
     def change_policy(self, moment: Moment, policy: Policy, reviewed: bool, stays: bool) -> None:
-        with self.stage.at(moment):
+        with self.arranger.at(moment):
             self.people.set_policy(policy, reviewed)
         if not stays:
             self.people.set_policy(self.world.scenario.policy, reviewed)
 
     @rule(moment=choices.moment, how=choices.suspension, span=choices.span, look=st.booleans(), stays=choices.seldom)
     def suspend(self, moment: Moment, how: str, span: timedelta, look: bool, stays: bool) -> None:
-        with self.stage.at(moment):
+        with self.arranger.at(moment):
             if how == "pause workers":
                 self.people.pause(True)
             elif how == "pause the flow":
@@ -227,9 +231,9 @@ class LedgerMachine(RuleBasedStateMachine):
                 self.people.switch(self.people.flow, on=False)
             self.jump(span, look)
             if not (look or stays):  # No worker sees it until it is over.
-                self.stage.restore()
+                self.arranger.restore()
         if not stays:
-            self.stage.restore()
+            self.arranger.restore()
 
     @rule(
         moment=choices.moment,
@@ -238,7 +242,7 @@ class LedgerMachine(RuleBasedStateMachine):
     )
     def act_on_flows(self, moment: Moment, act: str, reviewed: bool) -> None:
         handler = self.world.find_flow(self.world.scenario.policy.on_error_flow or "")
-        with self.stage.at(moment):
+        with self.arranger.at(moment):
             if act == "delete":
                 self.people.delete(self.people.flow, reviewed)
             elif handler and act == "delete handler":
@@ -246,8 +250,8 @@ class LedgerMachine(RuleBasedStateMachine):
             elif handler and act == "switch handler off":
                 self.people.switch(handler, on=False)
             else:
-                self.stage.restore()
+                self.arranger.restore()
 
     def teardown(self) -> None:
         if sys.exception() is self._handled_outside:  # Hypothesis also tears down a run that has failed.
-            self.stage.heal()
+            self.arranger.finish_all()

@@ -10,7 +10,7 @@ from ...domain.execution.results import END
 from ...domain.execution.walk import Action, Move
 from ...domain.flow.steps import UNDO
 from .oracle import Violation
-from .oracle.books import Book
+from .oracle.executions import ExecutionModel
 from .scenario import Error
 
 RETRY_AFTER: dict[RetryAfter | None, float | None] = {
@@ -35,10 +35,12 @@ class Expected(NamedTuple):
         return cls(event, {"step": move.step.name, "visit": move.visit, "item": move.item, **facts})
 
 
-def success(move: Move, book: Book, now: datetime, goto: str | None = None, items: int = 2) -> tuple[Outcome, Expected]:
+def success(
+    move: Move, model: ExecutionModel, now: datetime, goto: str | None = None, items: int = 2
+) -> tuple[Outcome, Expected]:
     step = move.step
     if move.action is Action.LIST_ITEMS:
-        listed, loop = Listed(str(list(range(items))).encode(), items), book.results.loops.get((step.name, move.visit))
+        listed, loop = Listed(str(list(range(items))).encode(), items), model.results.loops.get((step.name, move.visit))
         if step.calls:
             return listed, Expected.of(move, e.ChildrenStarted, children=items)
         if loop and not loop.finished.issubset(range(items)):  # A correction took away an item that has run.

@@ -52,7 +52,7 @@ class People:
         )
         labels = {name: tenant for name in (stand_ins.LABEL, label, rate_label) if name} | (own_labels or {})
         input = inputs[self._started % len(inputs)]
-        deleted = self._world.referee.flows[self._name].deleted
+        deleted = self._world.oracle.flows[self._name].deleted
 
         def command() -> None:
             start_rules.start(self._world, self.flow, [(id, input)], labels)
@@ -92,9 +92,9 @@ class People:
 
     def signal(self, id: str, name: str) -> None:
         """Sends it by either name of a renamed step, and then again with the same key."""
-        world, book = self._world, self._world.referee.books[id]
-        step = next((old for old, new in new_names(book).items() if new == name), name)
-        sent, allowed = waiting.Sent(name, b"{}", key=str(len(world.log))), may_take_signal(book, step)
+        world, model = self._world, self._world.oracle.models[id]
+        step = next((old for old, new in new_names(model).items() if new == name), name)
+        sent, allowed = waiting.Sent(name, b"{}", key=str(len(world.log))), may_take_signal(model, step)
         for already in (False, True):
             self._request(
                 f"A signal to {id}",
@@ -102,20 +102,20 @@ class People:
                 allowed,
                 records=None if already else e.SignalReceived,
             )
-        require(not allowed or book.signals[-1][0] == step, f'The signal "{name}" did not reach its step, "{step}".')
+        require(not allowed or model.signals[-1][0] == step, f'The signal "{name}" did not reach its step, "{step}".')
 
     def cancel(self, id: str) -> None:
-        world, book = self._world, self._world.referee.books[id]
-        already = book.status in (Status.CANCELLED, Status.UNDONE) or book.closing is not None
+        world, model = self._world, self._world.oracle.models[id]
+        already = model.status in (Status.CANCELLED, Status.UNDONE) or model.closing is not None
         self._request(
             f"Cancelling {id}",
             lambda: requests.cancel(world, world.executions[id]),
-            allowed=already or book.status in LIVE,
-            records=None if already or book.undoing else e.CancelRequested,
+            allowed=already or model.status in LIVE,
+            records=None if already or model.undoing else e.CancelRequested,
         )
 
     def resolve(self, id: str) -> None:
-        world, status = self._world, self._world.referee.books[id].status
+        world, status = self._world, self._world.oracle.models[id].status
         self._request(
             f"Resolving {id}",
             lambda: requests.resolve(world, world.executions[id]),
@@ -128,14 +128,14 @@ class People:
         holders = [id]
         for each in world.executions.values():  # Oldest first, so each comes after the one that it has its input from.
             holders += [each.id] if (each.origin.handles or each.origin.parent) in holders else []
-        books = [world.referee.books[each] for each in holders]
-        is_kept = any(book.is_kept(world.now) and world.executions[book.id].has_payloads for book in books)
-        allowed = not (is_kept or any(book.mid_attempt for book in books))
+        models = [world.oracle.models[each] for each in holders]
+        is_kept = any(model.is_kept(world.now) and world.executions[model.id].has_payloads for model in models)
+        allowed = not (is_kept or any(model.mid_attempt for model in models))
         self._request(
             f"Purging {id}",
             lambda: requests.purge(world, world.executions[id]),
             allowed=allowed,
-            records=None if all(book.purged for book in books) else e.ExecutionPurged,
+            records=None if all(model.purged for model in models) else e.ExecutionPurged,
         )
         kept = [each for each in holders if allowed and world.executions[each].input is not None]
         require(not kept, f"{id} was purged, and a copy of its input remains.")
@@ -191,23 +191,23 @@ class People:
 
     def switch(self, flow: FlowState, on: bool) -> None:
         self._change(flow, lambda: flow_requests.switch(self._world, flow, on))
-        book = self._world.referee.flows[flow.id]
-        require(book.deleted or on == (book.off_since is None), "The switch did not move.")
+        model = self._world.oracle.flows[flow.id]
+        require(model.deleted or on == (model.off_since is None), "The switch did not move.")
 
     def pause_flow(self, flow: FlowState, paused: bool) -> None:
         self._change(flow, lambda: flow_requests.pause_flow(self._world, flow, paused))
-        book = self._world.referee.flows[flow.id]
-        require(book.deleted or book.paused == paused, "The flow's pause did not move.")
+        model = self._world.oracle.flows[flow.id]
+        require(model.deleted or model.paused == paused, "The flow's pause did not move.")
 
     def delete(self, flow: FlowState, reviewed: bool) -> None:
         self._change(flow, lambda: flow_requests.delete(self._world, flow))
-        require(self._world.referee.flows[flow.id].deleted, "The flow was not deleted.")
+        require(self._world.oracle.flows[flow.id].deleted, "The flow was not deleted.")
         self._review(flow, reviewed)
 
     def pause(self, paused: bool) -> None:
         with self._world.commit(_PERSON):
             flow_requests.pause(self._world, paused)
-        require(self._world.referee.paused == paused, "The pause did not move.")
+        require(self._world.oracle.paused == paused, "The pause did not move.")
 
     def _may_change(self, invariants_still_apply: bool) -> bool:
         if not (invariants_still_apply or self._world.scenario.stays_as_written):
@@ -215,7 +215,7 @@ class People:
         return invariants_still_apply or not self._world.as_written
 
     def _change(self, flow: FlowState, command: Callable[[], object]) -> None:
-        deleted = self._world.referee.flows[flow.id].deleted
+        deleted = self._world.oracle.flows[flow.id].deleted
         with self._world.commit(_PERSON) as recorded, suppress(*([NotAllowed] if deleted else [])):
             command()
         require(not (deleted and recorded), "A deleted flow was changed.")
@@ -230,4 +230,4 @@ class People:
         for execution in own if reviewed else ():
             with world.commit(_PERSON):
                 record_decisions(world, execution, flow)
-            world.referee.check_settled(world.referee.books[execution.id], world.now)
+            world.oracle.check_settled(world.oracle.models[execution.id], world.now)

@@ -9,13 +9,13 @@ from hypothesis.stateful import rule
 from ...domain.execution.repairs import Repair
 from ...domain.policy.model import Policy
 from . import choices
+from .arranger import MOST_LIVE, Moment
 from .deploys import EditKind
 from .machine import LedgerMachine
 from .scenario import Error, Scenario
-from .stage import MOST_LIVE, Moment
 
 
-class Wish(NamedTuple):
+class RepairChoice(NamedTuple):
     """A repair, with steps and the input by their places."""
 
     from_step: int | None
@@ -25,8 +25,8 @@ class Wish(NamedTuple):
     is_paced: bool
 
 
-_wish = st.builds(
-    Wish,
+_repair_choice = st.builds(
+    RepairChoice,
     from_step=st.sampled_from([None, None, None, None, *range(8), -1, -1]),  # The last is often out of reach.
     outputs=st.sampled_from([(), (), (), (), (-1,), (0,), (1,), (2,), (3,), (1, 5)]),
     input=st.sampled_from([None, None, None, 1, 0, 2, 3]),
@@ -49,30 +49,44 @@ def _other_restarts(scenario: Scenario) -> list[Policy]:
 
 
 class RepairMachine(LedgerMachine):
-    @rule(moment=_stuck, wish=_wish, deploy=_next_deploy, place=choices.place, error=st.none() | choices.retryable)
-    def repair(self, moment: Moment, wish: Wish, deploy: EditKind | None, place: int, error: Error | None) -> None:
-        with self.stage.at(moment) as id:
+    @rule(
+        moment=_stuck,
+        choice=_repair_choice,
+        deploy=_next_deploy,
+        place=choices.place,
+        error=st.none() | choices.retryable,
+    )
+    def repair(
+        self, moment: Moment, choice: RepairChoice, deploy: EditKind | None, place: int, error: Error | None
+    ) -> None:
+        with self.arranger.at(moment) as id:
             if id:
-                self.people.rerun(id, self._repair(id, wish), self._pace(wish))
+                self.people.rerun(id, self._repair(id, choice), self._pace(choice))
                 self._follow(id, deploy, place, moment.step, error)
 
     @rule(
         moment=_stuck,
         route=st.none() | choices.route,
         ends=st.booleans(),
-        wish=_wish,
+        choice=_repair_choice,
         deploy=_next_deploy,
         place=choices.place,
     )
     def replay(
-        self, moment: Moment, route: tuple[str, str] | None, ends: bool, wish: Wish, deploy: EditKind | None, place: int
+        self,
+        moment: Moment,
+        route: tuple[str, str] | None,
+        ends: bool,
+        choice: RepairChoice,
+        deploy: EditKind | None,
+        place: int,
     ) -> None:
         self.route(moment.which, route, 1)
-        with self.stage.at(moment) as id:
-            if id and self.world.executions[id].flow == self.people.flow.id and len(self.stage.live()) < MOST_LIVE:
+        with self.arranger.at(moment) as id:
+            if id and self.world.executions[id].flow == self.people.flow.id and len(self.arranger.live()) < MOST_LIVE:
                 if ends:
                     self.workers.run_to_the_end(id)
-                if new_id := self.people.replay(id, self._repair(id, wish), self._pace(wish)):
+                if new_id := self.people.replay(id, self._repair(id, choice), self._pace(choice)):
                     self._follow(new_id, deploy, place, moment.step, None)
 
     @rule(
@@ -95,7 +109,7 @@ class RepairMachine(LedgerMachine):
         """Without a `place`, it is the step at which the execution stands."""
         if place is None:
             place = self.world.scenario.definition.places.get(moment.step, 0)
-        with self.stage.at(moment) as id:
+        with self.arranger.at(moment) as id:
             self.people.edit(kind, place, reviewed)
         if id:
             self._follow(id, deploy, place, moment.step, error)
@@ -103,7 +117,7 @@ class RepairMachine(LedgerMachine):
     @rule(moment=_scheduled, policy=choices.one_of(_other_restarts), by_hand=st.booleans())
     def move_the_restart(self, moment: Moment, policy: Policy | None, by_hand: bool) -> None:
         """Between a rerun's grant and its beginning."""
-        with self.stage.at(moment) as id:
+        with self.arranger.at(moment) as id:
             if id and policy:
                 if by_hand:
                     self.people.rerun(id)
@@ -117,23 +131,23 @@ class RepairMachine(LedgerMachine):
             self.people.edit(deploy, place, reviewed=False)
         if error is None:
             self.workers.run_to_the_end(id)
-        elif self.workers.run_until(id, self.stage.at_step(step)):
+        elif self.workers.run_until(id, self.arranger.at_step(step)):
             self.workers.fail(id, error)
 
-    def _repair(self, id: str, wish: Wish) -> Repair:
+    def _repair(self, id: str, choice: RepairChoice) -> Repair:
         execution, inputs = self.world.executions[id], self.world.scenario.inputs
         definition = self.world.flow(execution.flow).current.definition
         names = list(definition.places)
         with_outputs = [step.name for step in definition.steps if not (step.background or step.is_delay)]
         takers = list(definition.undo_steps) if execution.is_undoing else with_outputs
-        misses_children = execution.progress.calls and wish.from_step is None  # Such a correction is refused.
+        misses_children = execution.progress.calls and choice.from_step is None  # Such a correction is refused.
         return Repair(
-            None if wish.from_step is None else names[wish.from_step % len(names)],
-            None if wish.input is None or misses_children else inputs[wish.input % len(inputs)],
-            {takers[place % len(takers)]: b"[]" for place in wish.outputs if takers},
-            wish.new_keys,
+            None if choice.from_step is None else names[choice.from_step % len(names)],
+            None if choice.input is None or misses_children else inputs[choice.input % len(inputs)],
+            {takers[place % len(takers)]: b"[]" for place in choice.outputs if takers},
+            choice.new_keys,
         )
 
     @staticmethod
-    def _pace(wish: Wish) -> timedelta | None:
-        return timedelta(minutes=5) if wish.is_paced else None
+    def _pace(choice: RepairChoice) -> timedelta | None:
+        return timedelta(minutes=5) if choice.is_paced else None

@@ -119,13 +119,13 @@ class Scenario:
         statuses = dict.fromkeys(error.status for error in plain if error.status)
         return list(dict.fromkeys([*plain, *(Error(kind, status) for kind in ErrorKind for status in statuses)]))
 
-    def telling_errors(self, step: StepSpec) -> dict[int | None, Error]:
+    def errors_by_rule(self, step: StepSpec) -> dict[int | None, Error]:
         """By number, an error that each of the step's rules takes; under None, one that the policy reruns."""
-        return self._telling_errors[step.name]
+        return self._errors_by_rule[step.name]
 
     def passing_error(self, step: StepSpec) -> Error | None:
         """One past which the flow goes on, and which the policy reruns if there is such a one."""
-        errors = self.telling_errors(step)
+        errors = self.errors_by_rule(step)
         passing = [errors[number] for number in errors if number and step.on_error[number - 1].then != "stop"]
         return min(passing, key=self._is_final, default=None)
 
@@ -133,7 +133,7 @@ class Scenario:
         return not is_retryable(self.policy, error.kind, error.status)
 
     @cached_property
-    def _telling_errors(self) -> dict[str, dict[int | None, Error]]:
+    def _errors_by_rule(self) -> dict[str, dict[int | None, Error]]:
         found: dict[str, dict[int | None, Error]] = {}
         errors = sorted(self.error_classes, key=self._is_final)
         for step in self._all_steps:

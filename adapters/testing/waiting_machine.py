@@ -33,7 +33,7 @@ def _steps(wanted: Callable[[StepSpec], object]) -> st.SearchStrategy[str | None
     return choices.one_of(lambda scenario: [step.name for step in scenario.definition.steps if wanted(step)])
 
 
-def _telling_errors(scenario: Scenario) -> list[Error]:
+def _distinct_errors(scenario: Scenario) -> list[Error]:
     """One that the policy reruns, one for each rule, and one for good."""
     plain = [error for _, error in scenario.ruled_errors if error.retryable]
     usual = scenario.retryable_errors[0]
@@ -51,7 +51,7 @@ def _other_undo_policies(scenario: Scenario) -> list[Policy]:
     return [own] * 4 + [each for each in scenario.other_policies if each.undo_on != own.undo_on]
 
 
-_error = choices.one_of(_telling_errors)
+_error = choices.one_of(_distinct_errors)
 _errors = st.lists(st.none() | _error, min_size=3, max_size=3) | _error.map(lambda error: [error] * 3)
 """Of items or children, by their places. None is a success."""
 
@@ -130,13 +130,13 @@ class WaitingMachine(RepairMachine):
                 if act == "cancel":
                     self.people.cancel(id)
                 elif act and id in self.workers.moves:
-                    self.workers.vanish(id, act)
+                    self.workers.abandon(id, act)
                 act = None
             errors = [None if place == mends else error for place, error in enumerate(errors)]
 
         if step and (id := self._pick(which)):
-            at_loop = self.stage.at_step(step)
-            self.stage.repeat_with(id, at_loop, times, go_through)
+            at_loop = self.arranger.at_step(step)
+            self.arranger.repeat_with(id, at_loop, times, go_through)
 
     @rule(
         which=choices.which,
@@ -194,24 +194,24 @@ class WaitingMachine(RepairMachine):
         """It ends `at` one step. The undo step of `step` fails with `error`, and a person acts."""
         if not (step and (id := self._pick(which))):
             return
-        stage, workers, people = self.stage, self.workers, self.people
+        arranger, workers, people = self.arranger, self.workers, self.people
         if is_given and workers.reach(id):
             workers.fail(id, error)
             self._give(id, step)
         people.set_policy(policy, reviewed=True)
         if cancels:
-            stage.repeat_with(id, stage.at_step(at), 1, stage.cancel_and_stop)
+            arranger.repeat_with(id, arranger.at_step(at), 1, arranger.cancel_and_stop)
         else:
-            stage.repeat_with(id, stage.at_step(at), choices.MOST_REPEATS, lambda id: workers.fail(id, _FOR_GOOD))
+            arranger.repeat_with(id, arranger.at_step(at), choices.MOST_REPEATS, lambda id: workers.fail(id, _FOR_GOOD))
         people.undo(id)
-        stage.repeat_with(id, stage.at_step(UNDO + step), times, lambda id: workers.fail(id, error))
+        arranger.repeat_with(id, arranger.at_step(UNDO + step), times, lambda id: workers.fail(id, error))
         self._give(id, UNDO + step) if act == "do it by hand" else getattr(people, act)(id)
         workers.run_to_the_end(id)
         people.set_policy(self.world.scenario.policy, reviewed=True)
 
     def _pick(self, which: int) -> str | None:
         """An execution of the flow under test: mostly a new one, which has every step before it."""
-        own = [id for id in self.stage.live() if self.world.executions[id].flow == self.people.flow.id]
+        own = [id for id in self.arranger.live() if self.world.executions[id].flow == self.people.flow.id]
         return own[which] if which < len(own) else self.people.start()
 
     def _give(self, id: str, step: str) -> None:

@@ -15,7 +15,7 @@ from ...domain.execution.walk import Move
 from ...domain.policy.admission import Hold, Running, find_hold, limit_key_of, line_of, note_hold
 from ...domain.policy.sequence import first_in_line
 from .oracle import Violation, require
-from .oracle.children import check_tended
+from .oracle.children import check_advanced
 from .oracle.corrections import check_key
 from .oracle.loops import open_items
 from .outcomes import DETAIL, Expected, check_recorded, failure, success
@@ -44,7 +44,7 @@ class Workers:
         world = self._world
         for _ in range(_MOST_MOVES):
             while world.woken_batches:
-                self._tend_children(*world.woken_batches.popitem())
+                self._advance_children(*world.woken_batches.popitem())
             due = [each for each in world.executions.values() if each.pending and each.pending.due_at <= world.now]
             position = len(world.log)
             for execution in sorted(due, key=lambda each: not (each.pending and each.pending.hold)):
@@ -52,7 +52,7 @@ class Workers:
                     self._offer(execution)
             if position == len(world.log):
                 for execution in due:
-                    world.referee.check_not_idle(world.referee.books[execution.id], world.now)
+                    world.oracle.check_not_idle(world.oracle.models[execution.id], world.now)
                 return
         raise Violation("A worker finds more to record each time it looks.")
 
@@ -117,7 +117,7 @@ class Workers:
 
     def succeed(self, id: str, goto: str | None = None, items: int = 2) -> None:
         world, move = self._world, self.moves[id][1]
-        self._report(id, *success(move, world.referee.books[id], world.now, goto, items))
+        self._report(id, *success(move, world.oracle.models[id], world.now, goto, items))
 
     def fail(self, id: str, error: Error, retry_after: RetryAfter | None = None) -> None:
         self._report(id, *failure(self.moves[id][1], error, retry_after))
@@ -130,15 +130,15 @@ class Workers:
         world, (_, move), outcomes, expected = self._world, self.moves[id], [], []
         for item, error in errors.items():
             own = move.for_item(item)
-            outcome, event = failure(own, error) if error else success(own, world.referee.books[id], world.now)
+            outcome, event = failure(own, error) if error else success(own, world.oracle.models[id], world.now)
             outcomes.append((item, outcome))
             expected.append(event)
         self._report(id, Items(outcomes), *expected)
 
-    def vanish(self, id: str, how: Literal["lost", "handed back"]) -> None:
+    def abandon(self, id: str, how: Literal["lost", "handed back"]) -> None:
         world, (claim, move) = self._world, self.moves.pop(id)
         execution = world.executions[id]
-        late, _ = success(move, world.referee.books[id], world.now)
+        late, _ = success(move, world.oracle.models[id], world.now)
         with world.commit(_WORKER) as recorded:
             if how == "lost":
                 attempts.lose(world, execution, world.flow(execution.flow))
@@ -163,7 +163,7 @@ class Workers:
         world, (claim, move) = self._world, self.moves.pop(id)
         execution, report = world.executions[id], Report(claim, move.step.name, move.visit, move.item, outcome)
         still_open = set(move.open or ()) - {each.facts.get("item") for each in expected}
-        if world.referee.books[id].closing and move.step.suspends:  # Its delay or its children never begin.
+        if world.oracle.models[id].closing and move.step.suspends:  # Its delay or its children never begin.
             expected = (Expected(e.AttemptStopped, {"step": move.step.name}),)
         with world.commit(_WORKER) as recorded:
             self._take(execution, attempts.report(world, execution, world.flow(execution.flow), report), still_open)
@@ -173,17 +173,17 @@ class Workers:
         self.sent.append((id, report))
 
     def _take(self, execution: ExecutionState, move: Move | None, still_open: Collection[int] = ()) -> None:
-        book = self._world.referee.books[execution.id]
+        model = self._world.oracle.models[execution.id]
         if move is None:
-            require(book.status is not Status.RUNNING or book.undecided, f"{book.id} is running on no worker.")
+            require(model.status is not Status.RUNNING or model.undecided, f"{model.id} is running on no worker.")
             return
         step, given = move.step, set(move.open or [move.item])
-        if book.closing:  # Only the items that were under way may finish.
-            require(given == still_open, f'{book.id} was cancelled, and went on with step "{step.name}".')
+        if model.closing:  # Only the items that were under way may finish.
+            require(given == still_open, f'{model.id} was cancelled, and went on with step "{step.name}".')
         elif move.open is not None:
-            wanted = set(open_items(book, step, (step.name, move.visit)))
+            wanted = set(open_items(model, step, (step.name, move.visit)))
             require(given == wanted, f'Step "{step.name}" has the items {given} under way, not {wanted}.')
-        check_key(book, step.name, (execution.keys.generation, execution.keys.name_of(step.name)))
+        check_key(model, step.name, (execution.keys.generation, execution.keys.name_of(step.name)))
         self.moves[execution.id] = execution.claim, move
 
     # The scheduler's part
@@ -209,7 +209,7 @@ class Workers:
         own = (each for each in self._world.executions.values() if each.flow == flow and share in (None, each.share))
         return next((each for each in own if each.status in statuses), None)
 
-    def _tend_children(self, batch: str, parent_id: str) -> None:
+    def _advance_children(self, batch: str, parent_id: str) -> None:
         world, parent = self._world, self._world.executions[parent_id]
         call = parent.children[batch]
         family = world.related(call.ids)
@@ -219,7 +219,7 @@ class Workers:
             children.give_turns(world, in_line[: max(call.parallel - len(live) + len(in_line), 0)])
             if not live:
                 children.note_rest(world, parent, call, all(child.status is Status.SUCCEEDED for child in family))
-        check_tended(world.referee.books[parent_id], batch)
+        check_advanced(world.oracle.models[parent_id], batch)
 
 
 def _running(execution: ExecutionState) -> Running:

@@ -1,4 +1,4 @@
-"""A ledger in memory, in which every event goes past the referee and every commit past the invariants."""
+"""A ledger in memory, in which every event goes past the oracle and every commit past the invariants."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,10 +13,10 @@ from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState, LedgerState
 from ...domain.policy.rate import RatePlaces
 from ...domain.work import BreakerState, Work
+from .invariant_checker import InvariantChecker
 from .oracle import require
-from .oracle.referee import Referee
+from .oracle.log_checker import LogChecker
 from .scenario import Place, Scenario
-from .watch import Watch
 
 START = datetime(2027, 1, 4, 13, 0, tzinfo=UTC)
 
@@ -27,7 +27,7 @@ class World(Work):
     def __init__(self, scenario: Scenario, keeps_histories: bool = False) -> None:
         self.scenario, self.now, self.by = scenario, START, ""
         self.log: list[Recorded] = []
-        self.referee = Referee()
+        self.oracle = LogChecker()
         self.executions: dict[str, ExecutionState] = {}
         self.states: Counter[str] = Counter()  # How often an execution came into each.
         self.reasons: Counter[str] = Counter()
@@ -35,7 +35,7 @@ class World(Work):
         self.as_written = True  # The flow and policy are still ones that the user's invariants speak of.
         self.woken_batches: dict[str, str] = {}  # Those of which a child has come to rest, with their parents.
         self.draws: Iterator[float] = cycle((0.5, 1.0, 0.0, 0.125, 0.875))
-        self.watch = Watch(scenario) if scenario.checks or keeps_histories else None
+        self.invariants = InvariantChecker(scenario) if scenario.checks or keeps_histories else None
         self.reached: set[Place] = set()  # By an enumerated error.
         self.was_cut_short = False  # An enumerated run left a budget unspent.
         self._flows: dict[str, FlowState] = {}
@@ -51,15 +51,15 @@ class World(Work):
         self.log.append(recorded)
         self._recorded.append(recorded)
         require(len(self._recorded) < _MOST_EVENTS_IN_A_COMMIT, "One commit records events without end.")
-        self.referee.see(recorded)
+        self.oracle.see(recorded)
         status = getattr(aggregate, "status", None)
-        if self.watch and self.as_written and isinstance(aggregate, ExecutionState):
-            self.watch.see(aggregate, recorded)
+        if self.invariants and self.as_written and isinstance(aggregate, ExecutionState):
+            self.invariants.see(aggregate, recorded)
         aggregate.apply(recorded)
         if isinstance(aggregate, FlowState):
             self._flows[aggregate.id] = aggregate
-            if self.watch and isinstance(event, FlowEdited) and Edit.STRUCTURE in event.edits:
-                self.watch.is_altered = True
+            if self.invariants and isinstance(event, FlowEdited) and Edit.STRUCTURE in event.edits:
+                self.invariants.is_altered = True
         elif isinstance(aggregate, ExecutionState):
             self.executions[aggregate.id] = self._touched[aggregate.id] = aggregate
             self._observe(aggregate, recorded, moved=aggregate.status is not status)
@@ -110,23 +110,23 @@ class World(Work):
         """Yields the list that the commit's events go into."""
         self.by, self._recorded, self._touched = by, [], {}
         yield self._recorded
-        self.referee.check_commit()
+        self.oracle.check_commit()
         for execution in self._touched.values():
             self._check_state(execution)
-        if self.watch and self.as_written:
+        if self.invariants and self.as_written:
             for execution in self._touched.values():
-                self.watch.see_commit(execution, self.now)
-            self.watch.check(self._touched.values())
+                self.invariants.see_commit(execution, self.now)
+            self.invariants.check(self._touched.values())
 
     def show_all(self) -> None:
         """To the invariants, which in a long run see only some of the commits."""
-        if self.watch and self.as_written:
-            self.watch.check(self.executions.values(), is_last=True)
+        if self.invariants and self.as_written:
+            self.invariants.check(self.executions.values(), is_last=True)
 
     def _check_state(self, execution: ExecutionState) -> None:
-        book, pending = self.referee.books[execution.id], execution.pending
-        if book.undecided or book.asked or book.closing or book.owes_undo:
-            self.referee.check_settled(book, self.now)
-        require(execution.status is book.status, f"{book.id} is {execution.status}, and should be {book.status}.")
-        agrees = (pending and (pending.kind, pending.due_at)) == (book.upcoming and book.upcoming[:2])
-        require(agrees, f"What is pending for {book.id} is not what was decided.")
+        model, pending = self.oracle.models[execution.id], execution.pending
+        if model.undecided or model.asked or model.closing or model.owes_undo:
+            self.oracle.check_settled(model, self.now)
+        require(execution.status is model.status, f"{model.id} is {execution.status}, and should be {model.status}.")
+        agrees = (pending and (pending.kind, pending.due_at)) == (model.upcoming and model.upcoming[:2])
+        require(agrees, f"What is pending for {model.id} is not what was decided.")

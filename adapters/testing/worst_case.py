@@ -62,7 +62,7 @@ class Survey:
         self._is_dated = bool(searched) and searched[None].is_proven and meets_a_clock_change(bounds)
 
     def see(self, world: World) -> None:
-        histories = [*world.watch.run.histories.values()] if world.watch else []
+        histories = [*world.invariants.run.histories.values()] if world.invariants else []
         is_same = (
             world.scenario.definition is self._scenario.definition and world.scenario.items == self._scenario.items
         )

@@ -9,7 +9,7 @@ from operator import le
 from typing import NamedTuple
 
 from .budgets import BEGAN, DAY, NOW, ORIGIN, TICK, Automaton, Timing, Transition
-from .drives import Script, Setback
+from .drives import Script, ScriptedFailure
 from .world import START
 from .zones import Window, Zone, furthest_from
 
@@ -45,7 +45,7 @@ class Search:
         self._start = Window([(ORIGIN, 0)], [(ORIGIN, days * DAY if policy.hours else 0)])
         self._size = NOW + 1 + len(automaton.clocks)
         self._recovers = step is not None and automaton.recovery_from(step) is not None
-        self._losses = next((it.budget for it in automaton.transitions if it.trouble == "lost"), None)
+        self._losses = next((it.budget for it in automaton.transitions if it.disruption == "lost"), None)
         self._last_first = sorted(automaton.transitions, key=lambda it: -it.step)
         self._twins = self._interchangeable()
         self._compared = self._entries_that_matter()
@@ -97,7 +97,7 @@ class Search:
             ):
                 continue
             starts_slots = automaton.losses_start_slots and it.clock not in state.running
-            if it.trouble == "lost" and it.restart >= state.at and not starts_slots:
+            if it.disruption == "lost" and it.restart >= state.at and not starts_slots:
                 continue
             since = it.clock if it.clock is not None and it.clock in state.running else NOW
             reruns, repeats = state.reruns + budget.is_the_policys, state.repeats + self._repeats(it)
@@ -131,7 +131,7 @@ class Search:
                     used[it.budget] += 1
                 if used[it.budget] < len(budget.waits):
                     soonest = budget.shortest[used[it.budget]] + (0 if budget.has_slots else passed)
-                    if it.trouble != "lost" and max(soonest, passed) > (automaton.deadline or inf):
+                    if it.disruption != "lost" and max(soonest, passed) > (automaton.deadline or inf):
                         used[it.budget] = len(budget.waits)
                     else:
                         live.add(it.clock)
@@ -154,7 +154,7 @@ class Search:
         usable = {
             it.budget: it.clock
             for it in self._automaton.transitions
-            if it.trouble != "lost" and state.used[it.budget] < len(budgets[it.budget].waits)
+            if it.disruption != "lost" and state.used[it.budget] < len(budgets[it.budget].waits)
             if self._step is None or self._repeats(it)
         }
         return self._longest(state, usable) if self._step is None else self._most_calls(state, usable)
@@ -214,7 +214,7 @@ class Search:
     def _interchangeable(self) -> list[list[tuple[int, int | None]]]:
         """Groups of budgets, each with any clock of its own, that differ only in their names."""
         automaton, groups = self._automaton, dict[object, list[tuple[int, int | None]]]()
-        per, own = automaton.policy.count_per, [it for it in automaton.transitions if it.trouble != "lost"]
+        per, own = automaton.policy.count_per, [it for it in automaton.transitions if it.disruption != "lost"]
         has_rules = not all(automaton.budgets[it.budget].is_the_policys for it in own)
         if per == "execution" or has_rules or any(len(it.starts) > 1 for it in own):
             return []
@@ -263,15 +263,17 @@ class Search:
             due = numbers[-1 - timing.is_moved]
             failures.append((transition, budget.waits[timing.number], numbers[NOW], numbers[since or NOW], due))
             numbers = [numbers[time] for time in kept]
-        times, jitter, setbacks = furthest_from(1, windows), self._automaton.policy.jitter, []
+        times, jitter, scripted = furthest_from(1, windows), self._automaton.policy.jitter, []
         for transition, wait, now, since, due in failures:
             early = times[since] + wait - times[due]
             draw = min(early / (wait * jitter), 1) if early > 0 else 0
             asked = (times[due] - times[now]) / 1e6 if early < 0 else None
-            setbacks.append(Setback(self._automaton.steps[transition.step].name, transition.trouble, draw, asked))
+            scripted.append(
+                ScriptedFailure(self._automaton.steps[transition.step].name, transition.disruption, draw, asked)
+            )
         if self._step is not None:
             name = self._automaton.steps[self._step].name
             steps = [*(transition.step for transition, *_ in failures), inf]
             place = steps.index(self._step if self._step in steps else next(it for it in steps if it > self._step))
-            setbacks[place:place] = [Setback(name, "lost")] * self._spare_recoveries(last)
-        return Script(START + timedelta(microseconds=times[1]), tuple(setbacks))
+            scripted[place:place] = [ScriptedFailure(name, "lost")] * self._spare_recoveries(last)
+        return Script(START + timedelta(microseconds=times[1]), tuple(scripted))

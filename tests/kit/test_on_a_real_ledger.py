@@ -1,4 +1,4 @@
-"""The kit plays the scheduler itself. Here the real one runs, and the kit's referee reads the log it wrote."""
+"""The kit plays the scheduler itself. Here the real one runs, and the kit's oracle reads the log it wrote."""
 
 from operator import or_
 from tempfile import TemporaryDirectory
@@ -10,7 +10,7 @@ from rerun_ledger import Flow, InvalidArgument, Ledger, ManualClock, NotAllowed,
 from rerun_ledger.domain.enums import LIVE
 from rerun_ledger.testing import failures, flows, policies
 from support.flows import START
-from support.referee import refereed
+from support.oracle import checked_by_oracle
 
 IDS = ["a", "b", "c", "d", "e"]
 
@@ -72,7 +72,7 @@ def test_generated_flows_keep_the_rules_and_come_to_rest_on_sqlite(flow, errors,
 
         statuses = {each.id: each.status for each in ledger.list(limit=1000)}
         assert not LIVE.intersection(statuses.values())
-        assert statuses == {id: book.status for id, book in refereed(ledger).books.items()}
+        assert statuses == {id: model.status for id, model in checked_by_oracle(ledger).models.items()}
 
 
 def heal(ledger, clock):

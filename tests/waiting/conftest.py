@@ -1,7 +1,7 @@
 import pytest
 import sqlalchemy as sa
 
-from support.referee import refereed
+from support.oracle import checked_by_oracle
 
 
 @pytest.fixture
@@ -12,10 +12,10 @@ def ledger(ledger):
 
 
 @pytest.fixture
-def refereed_log(ledger):
+def oracle_checks_the_log(ledger):
     """The kit's oracle must agree with it too."""
     yield
-    refereed(ledger)
+    checked_by_oracle(ledger)
 
 
 @pytest.fixture

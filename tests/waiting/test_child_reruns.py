@@ -5,7 +5,7 @@ import pytest
 from rerun_ledger import ErrorRule, Flow, Policy, RerunRefused, StepError, presets
 from support.flows import reasons, run_next_rerun
 
-pytestmark = pytest.mark.usefixtures("refereed_log")
+pytestmark = pytest.mark.usefixtures("oracle_checks_the_log")
 
 BY_HAND = Policy(reruns=0)
 WAY_OUT = 'from step "each", which starts new children, or give that step\'s output'

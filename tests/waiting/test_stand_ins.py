@@ -5,7 +5,7 @@ import pytest
 from rerun_ledger import ErrorRule, Flow, Policy, StepError
 from support.flows import run_next_rerun
 
-pytestmark = pytest.mark.usefixtures("refereed_log")
+pytestmark = pytest.mark.usefixtures("oracle_checks_the_log")
 
 BY_HAND = Policy(reruns=0)
 KINDS = ["loop", "parallel", "output", "children"]

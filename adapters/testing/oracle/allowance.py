@@ -5,9 +5,9 @@ from math import log10
 
 from ....domain.policy.model import Policy
 from ....domain.times import MAX_DURATION
-from .books import Book
 from .deadlines import first_granted
-from .spending import Mishap
+from .executions import ExecutionModel
+from .spending import Failure
 
 
 def wait_before(policy: Policy, rerun: int) -> timedelta:
@@ -20,17 +20,17 @@ def wait_before(policy: Policy, rerun: int) -> timedelta:
 class Allowance:
     """How many reruns the policy gives this failure, and how many of them are gone."""
 
-    def __init__(self, book: Book, mishap: Mishap, renewed: bool) -> None:
-        policy = book.flow.policy
+    def __init__(self, model: ExecutionModel, failure: Failure, renewed: bool) -> None:
+        policy = model.flow.policy
         spending = ("slot", "manual slot") if policy.manual.spends_budget else ("slot",)
         self.used = (
-            0 if renewed else sum(each.what in spending for each in book.spent.entries_of(mishap, policy.count_per))
+            0 if renewed else sum(each.what in spending for each in model.spent.entries_of(failure, policy.count_per))
         )
-        self.since = mishap.at if renewed else first_granted(book, mishap, policy.count_per)
-        total, in_all = policy.manual.total_limit, book.spent.by_hand + book.spent.automatic
+        self.since = failure.at if renewed else first_granted(model, failure, policy.count_per)
+        total, in_all = policy.manual.total_limit, model.spent.by_hand + model.spent.automatic
         self.is_spent = self.used >= policy.reruns or (total is not None and in_all >= total)
         self.anchor: datetime | None = None
         if policy.count_from == "first_failure":
             if not renewed and policy.count_per != "item":
-                self.since = book.spent.first_failure_at or mishap.at
+                self.since = model.spent.first_failure_at or failure.at
             self.anchor = self.since

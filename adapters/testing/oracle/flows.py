@@ -10,11 +10,11 @@ from ....domain.flow.definition import Definition
 from ....domain.flow.steps import StepSpec
 from ....domain.policy.model import Policy
 from . import require
-from .sequels import Sequels
+from .owed_events import OwedEvents
 
 
 @dataclass
-class FlowBook:
+class FlowModel:
     name: str
     versions: list[Definition]
     settings: bytes | None
@@ -35,17 +35,17 @@ class FlowBook:
     def policy(self) -> Policy:
         return self.versions[-1].policy
 
-    def see(self, recorded: e.Recorded, sequels: Sequels) -> None:
+    def see(self, recorded: e.Recorded, owed_events: OwedEvents) -> None:
         event, at = recorded.event, recorded.at
         match event:
             case e.FlowEdited():
                 self._edit(event.definition, recorded.payload)
                 require(set(event.edits) == self.edits[-1], "An edit is recorded as another kind than it was.")
                 if self.breaker_open and self.policy.breaker is None:
-                    sequels.owe(e.BreakerClosed, None)
+                    owed_events.owe(e.BreakerClosed, None)
             case e.FlowSwitchedOff():
                 if event.execution:
-                    sequels.see(event, event.execution)
+                    owed_events.see(event, event.execution)
                 self.off_since = at
             case e.FlowSwitchedOn():
                 self.off_spells.append((self.off_since or at, at))
@@ -57,11 +57,11 @@ class FlowBook:
             case e.FlowDeleted():
                 self.deleted, self.paused = True, False
             case e.BreakerOpened():
-                sequels.see(event, event.execution)
+                owed_events.see(event, event.execution)
                 self.breaker_open = True
                 self.note_probe(at)
             case e.BreakerClosed():
-                sequels.see(event, event.execution)
+                owed_events.see(event, event.execution)
                 self.breaker_open = False
                 self.releases.clear()
 

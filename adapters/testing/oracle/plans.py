@@ -10,11 +10,11 @@ from ....domain import events as e
 from ....domain.enums import AttemptKind, Ending, Restart
 from ....domain.flow.definition import Definition
 from . import require
-from .books import Book
+from .executions import ExecutionModel
 from .flows import only_waits, steps_of
 from .renames import new_names
 from .results import FINISH, Results, Visit, visit_under
-from .spending import Mishap
+from .spending import Failure
 
 
 class Start(NamedTuple):
@@ -45,14 +45,14 @@ class Forecast(NamedTuple):
         return {name: each or None for name, each in steps.items()} | {"removed": self.removed, "added": self.added}
 
 
-def pending_start(book: Book) -> Start:
+def pending_start(model: ExecutionModel) -> Start:
     """A rerun restarts where the policy says when it begins, whatever it said at the grant."""
-    upcoming, policy = book.upcoming, book.flow.policy
+    upcoming, policy = model.upcoming, model.flow.policy
     assert upcoming and upcoming.kind
-    if book.undoing:
+    if model.undoing:
         return Start(is_by_hand=True)
     if upcoming.is_by_hand:
-        names = new_names(book)
+        names = new_names(model)
         from_step = names.get(upcoming.from_step or "", upcoming.from_step)
         given = tuple(visit_under(each, names) for each in upcoming.given)
         return Start(policy.restart, from_step=from_step, given=given, is_by_hand=True)
@@ -62,21 +62,21 @@ def pending_start(book: Book) -> Start:
     return Start(policy.restart if is_the_policys else Restart.FAILED_STEP, upcoming.kind)
 
 
-def carried_over(book: Book, results: Results, start: Start) -> tuple[list[Visit], list[Mishap]] | None:
+def carried_over(model: ExecutionModel, results: Results, start: Start) -> tuple[list[Visit], list[Failure]] | None:
     """The results and part-done work that stand, and the failures that stay passed over, by their present names.
 
     Code that needs a stand-in runs again if the stand-in is to be made up for. A person's rerun makes up for all;
     the policy's does so at that price only where the attempt had reached its end. None if the way does not lead to
     the chosen step.
     """
-    definition, names = book.flow.versions[-1], new_names(book)
+    definition, names = model.flow.versions[-1], new_names(model)
     if (visits := _kept(results, definition, start)) is None:
         return None
-    failures = [] if start.is_by_hand else [each.under(names)._replace(is_left=False) for each in book.passed_over]
-    if not book.stood_in or (book.undoing and not start.is_replay):
+    failures = [] if start.is_by_hand else [each.under(names)._replace(is_left=False) for each in model.passed_over]
+    if not model.stood_in or (model.undoing and not start.is_replay):
         return visits, [each for each in failures if not each.retryable]
-    stood_in, (way, _) = {visit_under(each, names) for each in book.stood_in}, _way_through(definition, results, {})
-    reached_its_end = book.mishap and book.mishap.ending is Ending.PASSED_OVER
+    stood_in, (way, _) = {visit_under(each, names) for each in model.stood_in}, _way_through(definition, results, {})
+    reached_its_end = model.failure and model.failure.ending is Ending.PASSED_OVER
     left, steps = set[Visit](), steps_of(definition)
 
     @cache
@@ -116,56 +116,56 @@ def _kept(results: Results, definition: Definition, start: Start) -> list[Visit]
     return [each for each in visits if each in saved or each in results.calls]
 
 
-def forecast(book: Book, start: Start) -> Forecast | None:
+def forecast(model: ExecutionModel, start: Start) -> Forecast | None:
     """Under the flow as it is now. None if the way does not lead to the chosen step."""
-    definition, names = book.flow.versions[-1], new_names(book)
-    steps, results = steps_of(definition), book.results.under(names)
+    definition, names = model.flow.versions[-1], new_names(model)
+    steps, results = steps_of(definition), model.results.under(names)
     gone = {*results.succeeded(), *(step for step, _ in results.part_done())} - steps.keys()
     for visit in start.given:
         results.give(visit)
-    if (carried := carried_over(book, results, start)) is None:
+    if (carried := carried_over(model, results, start)) is None:
         return None
     results.keep(visits := carried[0])
-    stood_in = {visit_under(each, names) for each in book.stood_in}
+    stood_in = {visit_under(each, names) for each in model.stood_in}
     way, made = _way_through(definition, results, {each: each in stood_in for each in left_out_by(carried[1])})
     runs, succeeded = _names(made), results.succeeded()
     effective = [step for step in runs if not only_waits(steps[step])]
-    new = set(effective) - {names.get(step, step) for step in steps_of(book.flow.versions[book.named_in - 1])}
+    new = set(effective) - {names.get(step, step) for step in steps_of(model.flow.versions[model.named_in - 1])}
     reused = _names(each for each in way if each in results.done and each not in made and each not in start.given)
     repeats = tuple(step for step in effective if step in succeeded)
     return Forecast(visits, results, runs, reused, repeats, gone if new else set(), new if gone else set())
 
 
-def left_out_by(failures: Iterable[Mishap]) -> set[Visit]:
+def left_out_by(failures: Iterable[Failure]) -> set[Visit]:
     return {(each.step, each.visit) for each in failures if each.is_left or not each.skipped}
 
 
-def visits_given(book: Book, steps: Iterable[str]) -> tuple[Visit, ...]:
+def visits_given(model: ExecutionModel, steps: Iterable[str]) -> tuple[Visit, ...]:
     """A person's result is for the visit that failed, or else for the step's last."""
-    names = new_names(book)
-    last = dict(sorted(visit_under(each, names) for each in book.results.done))
-    if book.mishap:
-        last[book.mishap.under(names).step] = book.mishap.visit
+    names = new_names(model)
+    last = dict(sorted(visit_under(each, names) for each in model.results.done))
+    if model.failure:
+        last[model.failure.under(names).step] = model.failure.visit
     return tuple((step, last.get(step, 1)) for step in steps)
 
 
-def check_planned(book: Book, event: e.StepEvent) -> None:
-    plan, name = book.plan, f'Step "{event.step}"'
+def check_planned(model: ExecutionModel, event: e.StepEvent) -> None:
+    plan, name = model.plan, f'Step "{event.step}"'
     if plan is None or (isinstance(event, e.StepSkipped) and event.needs):
         return
     require(event.step in (plan.runs or ()), f"{name} ran, and the plan did not say so.")
     if isinstance(event, e.StepSkipped):
         require(event.step in (plan.conditional or ()), f"{name} was filtered out, and the plan had it as certain.")
     else:
-        book.has_run.add(event.step)
+        model.has_run.add(event.step)
     if isinstance(event, e.WaitTimedOut) or (isinstance(event, e.StepSucceeded) and (event.goto or event.finishes)):
-        book.plan = None
+        model.plan = None
 
 
-def check_plan_is_met(book: Book) -> None:
-    for step in (book.plan and book.plan.runs) or ():
-        may_be_left_out = book.plan and step in (book.plan.conditional or ())
-        require(step in book.has_run or may_be_left_out, f'Step "{step}" was in the plan, and never ran.')
+def check_plan_is_met(model: ExecutionModel) -> None:
+    for step in (model.plan and model.plan.runs) or ():
+        may_be_left_out = model.plan and step in (model.plan.conditional or ())
+        require(step in model.has_run or may_be_left_out, f'Step "{step}" was in the plan, and never ran.')
 
 
 def place_after(place: int, goto: str | None, names: list[str]) -> int:

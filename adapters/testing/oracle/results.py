@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from ....domain.enums import AttemptKind
-from .spending import Mishap
+from .spending import Failure
 
 if TYPE_CHECKING:
-    from .books import Book
+    from .executions import ExecutionModel
 
 Visit = tuple[str, int]
 Call = tuple[Visit, int | None]
@@ -41,7 +41,7 @@ class Loop:
     checkpoint: str | None
     renewals: int  # Of the keys, when it was first listed.
     finished: set[int] = field(default_factory=set)
-    failed: dict[int, Mishap] = field(default_factory=dict)  # Parallel items, which do not end the attempt at once.
+    failed: dict[int, Failure] = field(default_factory=dict)  # Parallel items, which do not end the attempt at once.
     is_stale: bool = False  # What it was listed from has been corrected.
 
 
@@ -52,7 +52,7 @@ class Batch:
     size: int
     parallel: int
     awaited_in: int  # The parent's last attempt that came to them.
-    children: list[Book] = field(default_factory=list)
+    children: list[ExecutionModel] = field(default_factory=list)
     asked: set[tuple[int, str]] = field(default_factory=set)  # The parent's attempts, and the children they reran.
 
 

@@ -7,20 +7,20 @@ from ....domain import events as e
 from ....domain.enums import Ending, Reason, Status
 from ....domain.flow.steps import StepSpec
 from . import Violation, loops, require, waits
-from .books import Book, Upcoming
+from .executions import ExecutionModel, Upcoming
 from .expressions import check_arrival
 from .flows import steps_of
+from .owed_events import OwedEvents
 from .plans import check_plan_is_met, check_planned, place_after
 from .results import FINISH, Batch, Done, Visit
-from .sequels import Sequels
-from .spending import Mishap
+from .spending import Failure
 
 
 class AttemptPath:
     """The way that an attempt has come. Each claim finds it afresh, from the first step."""
 
-    def __init__(self, book: Book, sequels: Sequels) -> None:
-        self._book, self._sequels, self._steps = book, sequels, steps_of(book.definition)
+    def __init__(self, model: ExecutionModel, owed_events: OwedEvents) -> None:
+        self._book, self._owed_events, self._steps = model, owed_events, steps_of(model.definition)
         self._names, self._place = list(self._steps), 0
         self._background: list[Visit] = []
         self._in_memory: set[Visit] = set()
@@ -41,120 +41,120 @@ class AttemptPath:
         return None
 
     def see_step(self, event: e.StepEvent, at: datetime) -> None:
-        book, step, visit = self._book, self._steps[event.step], (event.step, event.visit)
-        if self._sequels.is_owed(event, book.id):  # The output that a rule gives in place of the step's.
-            self._sequels.see(event, book.id)
-            book.stood_in.add(visit)
+        model, step, visit = self._book, self._steps[event.step], (event.step, event.visit)
+        if self._owed_events.is_owed(event, model.id):  # The output that a rule gives in place of the step's.
+            self._owed_events.see(event, model.id)
+            model.stood_in.add(visit)
             return
         self._check_turn(step, event, at)
-        check_planned(book, event)
+        check_planned(model, event)
         if isinstance(event, e.StepSkipped):
-            book.left_out.add(visit)
+            model.left_out.add(visit)
         elif step.waits:
-            waits.see_wait_for_signal(book, step, event, at)
-        elif visit in book.results.calls:
-            waits.see_wait_for_children(book, step, event, at)
+            waits.see_wait_for_signal(model, step, event, at)
+        elif visit in model.results.calls:
+            waits.see_wait_for_children(model, step, event, at)
         else:
             self._see_work(step, event, at)
         if isinstance(event, e.StepFailed):
-            loops.see_failure(book, step, event, at, self._sequels)
-        if isinstance(event, e.StepFailed | e.LoopFailed) and book.undecided and not step.background:
+            loops.see_failure(model, step, event, at, self._owed_events)
+        if isinstance(event, e.StepFailed | e.LoopFailed) and model.undecided and not step.background:
             unseen = {each[0] for each in self._background if not self._has_outcome(each)}
             require(unseen.issubset(event.under_way or ()), "A background step was under way, and is not on record.")
 
     def see_stop(self, event: e.AttemptStopped, at: datetime) -> None:
-        book = self._book
+        model = self._book
         if event.ending is Ending.PASSED_OVER:
-            if not (self._is_finished() and book.passed_over):
+            if not (self._is_finished() and model.passed_over):
                 raise Violation("An attempt ended as one that had passed over a failure and reached its end.")
-            causes = [each for each in book.passed_over if each.retryable][:1] or book.passed_over
-            mishap = next((each for each in causes if each.step == event.step), None)
-            require(mishap, f'An attempt ended by step "{event.step}", which is not the failure that it passed over.')
-            assert mishap is not None
-            book.fail(mishap._replace(ending=event.ending, at=at, rule=None))
+            causes = [each for each in model.passed_over if each.retryable][:1] or model.passed_over
+            failure = next((each for each in causes if each.step == event.step), None)
+            require(failure, f'An attempt ended by step "{event.step}", which is not the failure that it passed over.')
+            assert failure is not None
+            model.fail(failure._replace(ending=event.ending, at=at, rule=None))
             return
         if event.ending is Ending.LOOP_GUARD:
             turn = self._catch_up()
             arrivals = turn[1] if turn and turn[0] == event.step else self._visits[event.step]
-            over = arrivals > book.definition.policy.max_visits
+            over = arrivals > model.definition.policy.max_visits
             require(over, f'The loop guard stopped step "{event.step}" within its limit.')
         else:
-            require(book.closing is Reason.CANCELLED, "An attempt was stopped, and nobody had cancelled it.")
-        book.fail(Mishap(event.ending, event.step, at))
+            require(model.closing is Reason.CANCELLED, "An attempt was stopped, and nobody had cancelled it.")
+        model.fail(Failure(event.ending, event.step, at))
 
     def see_success(self) -> None:
-        book = self._book
-        require(not book.undoing and self._is_finished(), "The execution succeeded with a step still to run.")
-        require(not book.passed_over, "The execution succeeded, though a step's failure was passed over.")
-        check_plan_is_met(book)
-        book.mid_attempt, book.mishap, book.closing = False, None, None
-        book.become(Status.SUCCEEDED)
+        model = self._book
+        require(not model.undoing and self._is_finished(), "The execution succeeded with a step still to run.")
+        require(not model.passed_over, "The execution succeeded, though a step's failure was passed over.")
+        check_plan_is_met(model)
+        model.mid_attempt, model.failure, model.closing = False, None, None
+        model.become(Status.SUCCEEDED)
 
     def _see_work(self, step: StepSpec, event: e.StepEvent, at: datetime) -> None:
-        book, results, visit = self._book, self._book.results, (event.step, event.visit)
+        model, results, visit = self._book, self._book.results, (event.step, event.visit)
         match event:
             case e.StepSucceeded() if event.item is not None:
-                loops.see_item_success(book, visit, event.item)
+                loops.see_item_success(model, visit, event.item)
             case e.StepSucceeded():
                 results.done[visit] = Done("ran", step.checkpoint, FINISH if event.finishes else event.goto)
                 results.add_effects(visit, [None], results.renewals)
                 self._in_memory.add(visit)
             case e.LoopStarted():
-                loops.see_listing(book, step, event)
+                loops.see_listing(model, step, event)
             case e.LoopFailed():
-                loops.see_loop_failure(book, step, event, at, self._sequels)
+                loops.see_loop_failure(model, step, event, at, self._owed_events)
             case e.OutputStoodIn():
                 only_skipped = visit in results.loops and not results.loops[visit].failed
                 require(only_skipped, f'An output stood in for step "{step.name}", and no rule gives one.')
-                book.left_out.add(visit)
-                book.stood_in.add(visit)
+                model.left_out.add(visit)
+                model.stood_in.add(visit)
             case e.DelayStarted():
-                book.delay = visit
-                book.become(Status.WAITING, Upcoming(None, event.until, step=step.name))
+                model.delay = visit
+                model.become(Status.WAITING, Upcoming(None, event.until, step=step.name))
             case e.ChildrenStarted():
                 require(event.flow == step.calls, f'Step "{step.name}" started children of another flow than it calls.')
-                batch = Batch(event.children, step.parallel, len(book.attempts))
-                results.calls[visit] = book.batches[event.batch] = batch
+                batch = Batch(event.children, step.parallel, len(model.attempts))
+                results.calls[visit] = model.batches[event.batch] = batch
                 results.unjoined[batch] = visit
-                self._sequels.owe(e.ExecutionStarted, book.id, event.children)
+                self._owed_events.owe(e.ExecutionStarted, model.id, event.children)
             case _:
                 require(isinstance(event, e.StepFailed), f'Step "{step.name}" cannot end by {type(event).__name__}.')
 
     def _check_turn(self, step: StepSpec, event: e.StepEvent, at: datetime) -> None:
-        book, turn, visit, name = self._book, self._catch_up(), (event.step, event.visit), f'Step "{event.step}"'
+        model, turn, visit, name = self._book, self._catch_up(), (event.step, event.visit), f'Step "{event.step}"'
         if step.background:
             require(event.visit <= self._visits[step.name], f"{name} ran before the attempt reached it.")
             return
-        require(visit not in book.results.done, f"{name} ran again, though its recorded result stands.")
+        require(visit not in model.results.done, f"{name} ran again, though its recorded result stands.")
         require(visit == turn, f"{name} ran out of turn.")
-        require(event.visit <= book.definition.policy.max_visits, f"{name} was visited past the loop guard's limit.")
+        require(event.visit <= model.definition.policy.max_visits, f"{name} was visited past the loop guard's limit.")
         needed = [(each, self._visits[each]) for each in step.needs]
         lacking = [each[0] for each in needed if not self._has_output(each)]
         if isinstance(event, e.StepSkipped) and event.needs:
             require(event.needs in lacking, f'{name} was skipped for want of "{event.needs}", which has an output.')
             return
         require(not lacking, f"{name} ran without the output of a step that it needs.")
-        is_under_way = visit in book.results.calls or book.wait is not None
+        is_under_way = visit in model.results.calls or model.wait is not None
         for each in () if is_under_way else needed:
-            at_hand = each in self._in_memory or each in book.stood_in or not self._steps[each[0]].background
+            at_hand = each in self._in_memory or each in model.stood_in or not self._steps[each[0]].background
             require(at_hand, f'{name} ran without the result of background step "{each[0]}" in memory.')
-        if (loop := book.results.loops.get(visit)) and not loop.is_stale:
-            open_items = loops.open_items(book, step, visit)
+        if (loop := model.results.loops.get(visit)) and not loop.is_stale:
+            open_items = loops.open_items(model, step, visit)
             is_in_turn = (
                 not open_items if isinstance(event, e.LoopFailed | e.OutputStoodIn) else event.item in open_items
             )
         else:
             is_in_turn = event.item is None
             if not is_under_way:
-                check_arrival(step, book.input, event, at)
+                check_arrival(step, model.input, event, at)
         require(is_in_turn, f"{name} did not go on at its first unfinished item.")
 
     def _has_outcome(self, visit: Visit) -> bool:
         return visit in self._book.results.done or visit in self._book.left_out
 
     def _has_output(self, visit: Visit) -> bool:
-        book, done = self._book, self._book.results.done.get(visit)
-        return visit in book.stood_in if visit in book.left_out else done is not None and done.how != "timeout"
+        model, done = self._book, self._book.results.done.get(visit)
+        return visit in model.stood_in if visit in model.left_out else done is not None and done.how != "timeout"
 
     def _is_finished(self) -> bool:
         return self._catch_up() is None and all(map(self._has_outcome, self._background))

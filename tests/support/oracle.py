@@ -1,16 +1,16 @@
-"""The kit's referee, over the log that a real ledger wrote."""
+"""The kit's oracle, over the log that a real ledger wrote."""
 
-from rerun_ledger.adapters.testing.oracle.referee import Referee
+from rerun_ledger.adapters.testing.oracle.log_checker import LogChecker
 from rerun_ledger.domain.execution.state import ExecutionState
 from rerun_ledger.domain.flow.state import FlowState, LedgerState
 
 
-def refereed(ledger):
+def checked_by_oracle(ledger):
     streams = [(LedgerState, ""), *((FlowState, each.name) for each in ledger.flows())]
     streams += [(ExecutionState, each.id) for each in ledger.list(limit=1000)]
     log = [recorded for stream in streams for recorded in ledger._core.store.application.history(*stream)]
-    referee = Referee()
+    oracle = LogChecker()
     for recorded in sorted(log, key=lambda each: each.position):
-        referee.see(recorded)
-    referee.check_commit()
-    return referee
+        oracle.see(recorded)
+    oracle.check_commit()
+    return oracle

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from ....domain import events as e
 from ....domain.enums import AttemptKind, Reason, Restart, Status
 from ....domain.flow.definition import Definition
-from .flows import FlowBook
+from .flows import FlowModel
 from .results import Batch, Done, Results, Visit
-from .spending import Mishap, Spending
+from .spending import Failure, Spending
 
 NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
@@ -46,9 +46,9 @@ class Wait(NamedTuple):
 
 
 @dataclass(eq=False)
-class Book:
+class ExecutionModel:
     id: str
-    flow: FlowBook
+    flow: FlowModel
     labels: dict[str, str]  # Those that it was started with.
     handed_through: tuple[str, ...]
     upcoming: Upcoming | None
@@ -68,7 +68,7 @@ class Book:
     group: str | None = None
     mid_attempt: bool = False
     begun: Upcoming | None = None  # The automatic rerun or recovery that the attempt is, until one of its steps ends.
-    mishap: Mishap | None = None
+    failure: Failure | None = None
     spent: Spending = field(default_factory=Spending)
     purged: bool = False
     preserved: bool = False
@@ -80,7 +80,7 @@ class Book:
     results: Results = field(default_factory=Results)
     left_out: set[Visit] = field(default_factory=set)
     stood_in: set[Visit] = field(default_factory=set)  # Left out, and with an output all the same.
-    passed_over: list[Mishap] = field(default_factory=list)
+    passed_over: list[Failure] = field(default_factory=list)
     delay: Visit | None = None
     wait: Wait | None = None
     signals: list[tuple[str, datetime]] = field(default_factory=list)  # Not yet taken, with when each was sent.
@@ -92,7 +92,7 @@ class Book:
     has_run: set[str] = field(default_factory=set)  # In this attempt.
     owed_outputs: list[tuple[Visit, Done | None]] = field(default_factory=list)  # With the result, where it is reused.
     # Its relatives
-    parent: "Book | None" = None
+    parent: "ExecutionModel | None" = None
     parent_undone: bool = False
     batch: Batch | None = None
     batches: dict[str, Batch] = field(default_factory=dict)
@@ -110,8 +110,8 @@ class Book:
         least, is_live = self.flow.policy.min_retention, self.upcoming or self.status is Status.RUNNING
         return self.preserved or bool(least and (is_live or now - (self.status_since or now) < least))
 
-    def fail(self, mishap: Mishap) -> None:
-        self.mishap, self.undecided, self.mid_attempt, self.delay, self.wait = mishap, True, False, None, None
+    def fail(self, failure: Failure) -> None:
+        self.failure, self.undecided, self.mid_attempt, self.delay, self.wait = failure, True, False, None, None
 
     def lacks_checkpoint(self, restart: Restart, kind: AttemptKind) -> bool:
         return restart is Restart.CHECKPOINT and not self.undoing and not self.results.up_to_a_checkpoint(kind)

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 from ...domain.enums import LIVE
 from ...domain.execution.state import ExecutionState
-from .chronicle import Chronicle
 from .history import History, Run
+from .history_builder import HistoryBuilder
 from .scenario import Scenario
 
 SHORT = 100
 """So many calls are shown after every commit. Past that, an invariant that reads them all would be too slow."""
 
 
-class Watch(Chronicle):
+class InvariantChecker(HistoryBuilder):
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario.name, scenario.step_names)
         self._across_repairs = scenario.across_repairs

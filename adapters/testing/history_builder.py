@@ -27,7 +27,7 @@ _DISTURBANCES = (
 )
 
 
-class Chronicle:
+class HistoryBuilder:
     def __init__(self, flow: str, step_names: tuple[str, ...]) -> None:
         self._flow, self.run = flow, Run(step_names)
         self._open: dict[str, dict[_Key, Call]] = {}  # By execution.

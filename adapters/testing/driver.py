@@ -14,12 +14,12 @@ from ...domain.flow.steps import UNDO, StepSpec
 from ...domain.policy.case import Case
 from ...domain.policy.decisions import LOGIC
 from ...domain.times import MAX_DURATION
+from .arranger import Arranger
 from .oracle import Violation
 from .scenario import Error, Place
-from .stage import Stage
 from .world import World
 
-Trouble = Error | Literal["lost", "handed back"]
+Disruption = Error | Literal["lost", "handed back"]
 
 FOR_GOOD = Error(ErrorKind.DATA, retryable=False)
 TIMED_OUT = Error(ErrorKind.TIMEOUT)
@@ -37,18 +37,18 @@ class Turn(NamedTuple):
     def place(self) -> Place:
         return Place(self.step.name, self.move.item if self.move else None)
 
-    def allows(self, trouble: Trouble) -> bool:
+    def allows(self, disruption: Disruption) -> bool:
         if self.move is not None:
             return True
         if self.step.calls:
-            return isinstance(trouble, Error)
-        return trouble == TIMED_OUT and self.step.timeout is not None and self.step.on_timeout is None
+            return isinstance(disruption, Error)
+        return disruption == TIMED_OUT and self.step.timeout is not None and self.step.on_timeout is None
 
 
-class Player:
+class Driver:
     def __init__(self, world: World) -> None:
-        self.world, self.stage = world, Stage(world)
-        self.workers, self.people = self.stage.workers, self.stage.people
+        self.world, self.arranger = world, Arranger(world)
+        self.workers, self.people = self.arranger.workers, self.arranger.people
         self.id = self.people.start() or ""
         self.execution = world.executions[self.id]
         self._turns = 0
@@ -83,7 +83,7 @@ class Player:
         progress = self.execution.progress
         turn = self.run_until(lambda turn: (step, 1) in progress.results or turn.place == ends_at)
         while turn and not self.execution.is_undoing:
-            self.inflict(turn, FOR_GOOD) if turn.allows(FOR_GOOD) else self.people.cancel(self.id)
+            self.disrupt(turn, FOR_GOOD) if turn.allows(FOR_GOOD) else self.people.cancel(self.id)
             turn = self.next_turn()
         if not self.execution.is_undoing:
             self.people.undo(self.id)
@@ -97,31 +97,31 @@ class Player:
             self.world.now = min(wait.until or self.world.now + MAX_DURATION, self.workers.horizon)
         self.workers.let_time_pass(self.id)
 
-    def inflict(self, turn: Turn, trouble: Trouble, retry_after: RetryAfter | None = None) -> None:
+    def disrupt(self, turn: Turn, disruption: Disruption, retry_after: RetryAfter | None = None) -> None:
         wait, attempt = self.execution.wait, len(self.execution.attempts)
-        if not isinstance(trouble, Error):
-            self.workers.vanish(self.id, trouble)
+        if not isinstance(disruption, Error):
+            self.workers.abandon(self.id, disruption)
         elif turn.move:
-            self.workers.fail(self.id, trouble, retry_after)
+            self.workers.fail(self.id, disruption, retry_after)
         elif turn.step.calls:
             for child in self.workers.children_of(self.id):
                 while len(self.execution.attempts) == attempt and self.workers.reach(child):
-                    self.workers.fail(child, trouble, retry_after)
+                    self.workers.fail(child, disruption, retry_after)
             self.workers.look()
         elif wait and wait.until:
             self.workers.look_at(wait.until)
 
     def grant_for(
-        self, turn: Turn, trouble: Trouble, draw: float, after: timedelta = timedelta(0)
+        self, turn: Turn, disruption: Disruption, draw: float, after: timedelta = timedelta(0)
     ) -> e.RerunScheduled | None:
-        """What the ledger would grant for that trouble, `after` so long. Nothing is recorded."""
+        """What the ledger would grant for that disruption, `after` so long. Nothing is recorded."""
         move, step, now = turn.move, turn.step, self.world.now + after
         visit = move.visit if move else self.execution.walk.visits.get(step.name, 0) + 1 if self.execution.walk else 1
         failure = Failure(Ending.LOST, step.name, now, visit=visit, item=turn.place.item)
-        if isinstance(trouble, Error):
-            match = step.rule_for(trouble.kind, trouble.status)
+        if isinstance(disruption, Error):
+            match = step.rule_for(disruption.kind, disruption.status)
             is_apart = move and (move.open or move.undoes or (match and match[1].then == "skip_item"))
-            failure = failure._replace(ending=Ending.ERROR, error=trouble.kind, status=trouble.status)
+            failure = failure._replace(ending=Ending.ERROR, error=disruption.kind, status=disruption.status)
             failure = failure._replace(own_budget=bool(is_apart) and failure.item is not None)
         trial = copy(self.execution)
         trial.failure, trial.undecided, trial.pending = failure, True, None

@@ -15,7 +15,7 @@ from .workers import Workers
 from .world import World
 
 MOST_LIVE = 6
-_MOST_ROUNDS = 100  # Each ends an attempt, and a healed execution has few left.
+_MOST_ROUNDS = 100  # Each ends an attempt, and few are left once every step succeeds.
 
 
 class Moment(NamedTuple):
@@ -27,12 +27,12 @@ class Moment(NamedTuple):
     after: str | None
 
 
-class Stage:
+class Arranger:
     def __init__(self, world: World) -> None:
         self.world, self.people = world, People(world)
         self.workers = Workers(world, self.people.signal)
 
-    def heal(self) -> None:
+    def finish_all(self) -> None:
         """With every switch on and every step succeeding, each execution must come to rest."""
         world = self.world
         self.workers.horizon = datetime.max.replace(tzinfo=UTC)
@@ -45,12 +45,12 @@ class Stage:
             for id in live:
                 self.workers.run_to_the_end(id)
                 for way_out in (self.people.rerun, self.people.cancel):
-                    if world.referee.books[id].hold is Reason.STEP_REPLACED:
+                    if world.oracle.models[id].hold is Reason.STEP_REPLACED:
                         way_out(id)
             if position == len(world.log) and self.people.flow.policy.concurrency.failed_blocks:
                 for id in [id for id, each in world.executions.items() if each.status is Status.FAILED]:
                     self.people.resolve(id)  # It holds the line until a person acts.
-        raise Violation(f"Everything is healed, and {live[0]} never comes to rest.")
+        raise Violation(f"Every step succeeds, and {live[0]} never comes to rest.")
 
     def restore(self) -> None:
         self.people.pause(False)
@@ -60,7 +60,7 @@ class Stage:
                 self.people.pause_flow(self.world.flow(name), False)
 
     def live(self) -> list[str]:
-        return [id for id, book in self.world.referee.books.items() if book.status in LIVE]
+        return [id for id, model in self.world.oracle.models.items() if model.status in LIVE]
 
     @contextmanager
     def at(self, moment: Moment) -> Iterator[str | None]:
@@ -72,8 +72,8 @@ class Stage:
             "failed in a loop": lambda id: workers.fail(id, error),
             "cancelled": self.cancel_and_stop,
             "running": lambda id: None,
-            "lost": lambda id: workers.vanish(id, "lost"),
-            "handed back": lambda id: workers.vanish(id, "handed back"),
+            "lost": lambda id: workers.abandon(id, "lost"),
+            "handed back": lambda id: workers.abandon(id, "handed back"),
             "waiting": workers.run_until_a_delay,
         }
         ids = list(self.world.executions)

@@ -4,7 +4,7 @@ from ....domain.events import Event
 from . import Violation, require
 
 
-class Sequels:
+class OwedEvents:
     """Each is known by its type, and by the execution that calls for it, if one does."""
 
     def __init__(self) -> None:
