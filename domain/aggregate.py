@@ -58,6 +58,13 @@ class Aggregate:
         return state
 
     @classmethod
+    def of(cls, history: Iterable[Recorded]) -> Self:
+        """From a history that has at least one event."""
+        state = cls.fold(None, history)
+        assert state is not None
+        return state
+
+    @classmethod
     def id_in(cls, stream: str) -> str | None:
         """The id, if the stream is one of this kind of aggregate."""
         return stream.removeprefix(cls.prefix) if stream.startswith(cls.prefix) else None

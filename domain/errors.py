@@ -1,6 +1,6 @@
 """Every error the ledger raises. Each message names the cause and the way out."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 from .enums import Reason
@@ -105,3 +105,8 @@ def nearest(word: str, known: Iterable[str]) -> str:
     """A hint to append to a message, or nothing when no known word is close."""
     matches = get_close_matches(word[:200], list(known), n=1)
     return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def nearest_or_all(word: str, known: Collection[str]) -> str:
+    """As `nearest`, for a few known words, which are listed when none is close."""
+    return nearest(word, map(str, known)) or f" Known: {', '.join(known)}."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from .errors import InvalidArgument, nearest
+from .errors import InvalidArgument, nearest, nearest_or_all
 from .names import checked_name
 from .values.payloads import decode, encode
 
@@ -53,7 +53,7 @@ class Section(_Model):
     def _refuse_unknown_options(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                hint = nearest(str(key), cls.model_fields) or f" Known: {', '.join(cls.model_fields)}."
+                hint = nearest_or_all(str(key), cls.model_fields)
                 raise ValueError(f"unknown option {reprlib.repr(key)}.{hint}")
         return data
 

@@ -41,9 +41,8 @@ def _part(unit: str) -> str:
 # Both are narrower than durationpy, to which "5mm" is five months and "5m10m" a sum, not a list.
 _IN_WORDS = "".join(map(_part, _UNIT_NAMES))
 _IN_ISO_8601 = "P(?:(#)W)?(?:(#)D)?(?:T(?:(#)H)?(?:(#)M)?(?:(#)S)?)?".replace("#", _NUMBER)
-_AS_STORED = re.compile(
-    r"(?:[0-9]+d)?(?:[0-9]+h)?(?:[0-9]+m)?(?:[0-9]+s)?"
-)  # The others take a millisecond to compile.
+# Only this one is compiled at import, since the others take a millisecond.
+_AS_STORED = re.compile(r"(?:[0-9]+d)?(?:[0-9]+h)?(?:[0-9]+m)?(?:[0-9]+s)?")
 _BY_THE_CALENDAR = r"[0-9]\s*(?:M\b|(?i:mo|mth|y))|^P[0-9.]+M"
 
 

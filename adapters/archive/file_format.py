@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from ...domain.chain import SALT_BYTES
-from ..sql.log.keyring import PREFIX, is_encrypted
+from ..sql.log.payload_text import payload_from_text, payload_to_text
 
 FORMAT, VERSION = "rerun-ledger-archive", 1
 
@@ -54,7 +54,7 @@ def parsed(line: bytes) -> Archived:
     fields = orjson.loads(line)
     stream = fields["stream"]
     rows: list[Row] = [
-        (int(position), stream, version, name, state.encode(), bytes.fromhex(hash), _payload(*rest) if rest else None)
+        (int(position), stream, version, name, state.encode(), bytes.fromhex(hash), payload_from_text(*rest) if rest else None)
         for version, (position, name, state, hash, *rest) in enumerate(fields["events"], 1)
     ]
     if not rows:
@@ -65,17 +65,7 @@ def parsed(line: bytes) -> Archived:
 def _line(execution: Archived) -> bytes:
     stream, flow, rested_at, tags, rows = execution
     events = [
-        (position, name, state.decode(), hash.hex(), *(() if payload is None else _payload_fields(payload)))
+        (position, name, state.decode(), hash.hex(), *(() if payload is None else payload_to_text(payload)))
         for position, _, _, name, state, hash, payload in rows
     ]
     return orjson.dumps({"stream": stream, "flow": flow, "rested_at": rested_at, "tags": tags, "events": events})
-
-
-def _payload_fields(payload: bytes) -> tuple[str, ...]:
-    if is_encrypted(payload):
-        return (b64encode(payload[len(PREFIX) :]).decode(),)
-    return payload[:SALT_BYTES].hex(), payload[SALT_BYTES:].decode()
-
-
-def _payload(first: str, text: str | None = None) -> bytes:
-    return PREFIX + b64decode(first, validate=True) if text is None else bytes.fromhex(first) + text.encode()

@@ -28,7 +28,7 @@ from ..sql.store import SqlStore
 from .file_format import HASH_BYTES, Archived, Row
 from .files import Files
 from .locations import location_at
-from .restoring import folded
+from .restoring import state_of_rows
 
 FILE_EXECUTIONS, FILE_EVENTS, FILE_BYTES = 1000, 12_000, 4 * 1024 * 1024
 """Of one file, unless a single execution has more. Higher holds the log's lock longer, and slows a read of one."""
@@ -144,7 +144,7 @@ class Mover:
         closed, parents = list[tuple[Archived, str | None]](), set[str]()
         for own in sorted(histories, key=lambda own: own[0][0]):
             try:
-                state, stored = folded(own), [(*row[:5], row[5][:HASH_BYTES], row[6]) for row in own]
+                state, stored = state_of_rows(own), [(*row[:5], row[5][:HASH_BYTES], row[6]) for row in own]
                 _check_storable(stored)
             except (DamagedLog, ValueError, TypeError, AttributeError):
                 kept[UNREADABLE] += 1

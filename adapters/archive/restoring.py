@@ -45,17 +45,15 @@ def restore(archive: Archive, streams: Collection[str]) -> None:
                 archive.database.commit((), _restoring(file, archive.executions(file, own)))
 
 
-def folded(rows: Rows, mapper: LedgerMapper = _WITHOUT_KEYS) -> ExecutionState:
+def state_of_rows(rows: Rows, mapper: LedgerMapper = _WITHOUT_KEYS) -> ExecutionState:
     """From rows with the columns of the events table."""
-    state = ExecutionState.fold(None, map(mapper.to_domain_event, map(as_log_row, rows)))
-    assert state is not None
-    return state
+    return ExecutionState.of(map(mapper.to_domain_event, map(as_log_row, rows)))
 
 
 def _restoring(file: ArchiveFile, executions: list[Archived]) -> Changes:
     changes, rests = Changes(archive_departures=[(file.number, len(executions))]), dict[str, int]()
     for execution in executions:
-        state = folded(execution.rows)
+        state = state_of_rows(execution.rows)
         changes.archive_members_read.append((execution.stream, file.name))
         changes.archive_streams_removed.append(execution.stream)
         changes.archive_events_restored += execution.rows

@@ -14,43 +14,43 @@ _ENDINGS = [event.__name__ for event in e.ENDINGS]
 _FIRST_PAUSE_SECONDS = 0.002
 _PAUSE_AFTER_ERROR_SECONDS = 0.5
 
-_Signals = dict[str | None, set[asyncio.Event]]
+_Wakeups = dict[str | None, set[asyncio.Event]]
 
 
 class Waits:
     def __init__(self, ledger: Callable[[], Ledger]) -> None:
         self._ledger = ledger
-        self._loops: dict[asyncio.AbstractEventLoop, tuple[_Signals, asyncio.Task[None]]] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, tuple[_Wakeups, asyncio.Task[None]]] = {}
 
     @contextmanager
     def watching(self, id: str) -> Iterator[asyncio.Event]:
-        """The signal is set whenever the execution may have come to rest."""
-        loop, signal = asyncio.get_running_loop(), asyncio.Event()
+        """The event is set whenever the execution may have come to rest."""
+        loop, wakeup = asyncio.get_running_loop(), asyncio.Event()
         if loop not in self._loops:
-            fresh: _Signals = defaultdict(set)
+            fresh: _Wakeups = defaultdict(set)
             self._loops[loop] = fresh, loop.create_task(self._read(fresh))
-        signals, reader = self._loops[loop]
-        signals[id].add(signal)
+        wakeups, reader = self._loops[loop]
+        wakeups[id].add(wakeup)
         try:
-            yield signal
+            yield wakeup
         finally:
-            signals[id].discard(signal)
-            if not signals[id]:
-                del signals[id]
-            if not signals:
+            wakeups[id].discard(wakeup)
+            if not wakeups[id]:
+                del wakeups[id]
+            if not wakeups:
                 del self._loops[loop]
                 reader.cancel()
 
-    async def _read(self, signals: _Signals) -> None:
+    async def _read(self, wakeups: _Wakeups) -> None:
         def wake(ids: Iterable[str | None]) -> None:
             for id in ids:
-                for signal in signals.get(id, ()):
-                    signal.set()
+                for wakeup in wakeups.get(id, ()):
+                    wakeup.set()
 
         while True:
             try:
                 endings = await in_thread(lambda: self._ledger().follow(None, events=_ENDINGS))
-                wake(signals)  # They may have looked before the follower began.
+                wake(wakeups)  # They may have looked before the follower began.
                 pause = _FIRST_PAUSE_SECONDS
                 while True:
                     await asyncio.sleep(pause)
@@ -58,5 +58,5 @@ class Waits:
                     wake(entry.execution_id for entry in entries)
                     pause = _FIRST_PAUSE_SECONDS if entries else min(pause * 2, POLL_SECONDS)
             except Exception:
-                wake(signals)  # Each meets the error for itself.
+                wake(wakeups)  # Each meets the error for itself.
                 await asyncio.sleep(_PAUSE_AFTER_ERROR_SECONDS)

@@ -15,7 +15,7 @@ from ...domain.chain import SALT_BYTES
 from ...domain.errors import DamagedLog, InvalidArgument
 from ...scheduler.writing.changes import Head
 from ..sql import schema
-from ..sql.log.keyring import PREFIX, is_encrypted
+from ..sql.log.payload_text import payload_from_text, payload_to_text
 from .chain import head_text, parse_head
 from .log import Log, OnProgress
 
@@ -59,10 +59,11 @@ def export_lines(log: Log, payloads: bool, progress: OnProgress) -> Iterator[byt
                     "state": state.decode(),
                     "hash": hash.hex(),
                 }
-                if payload is not None and is_encrypted(payload):
-                    fields["encrypted"] = b64encode(payload[len(PREFIX) :]).decode()
-                elif payload is not None:
-                    fields["salt"], fields["payload"] = payload[:SALT_BYTES].hex(), payload[SALT_BYTES:].decode()
+                match payload is not None and payload_to_text(payload):
+                    case (encrypted,):
+                        fields["encrypted"] = encrypted
+                    case (salt, json):
+                        fields["salt"], fields["payload"] = salt, json
                 line = dumps(fields, option=line_end)
             except (AttributeError, UnicodeDecodeError, TypeError) as error:
                 raise DamagedLog(f"The event at position {position} is damaged. Run `rerun-ledger verify`.") from error
@@ -152,19 +153,17 @@ class ExportReader:
         try:
             position, stream, version, name = fields["position"], fields["stream"], fields["version"], fields["name"]
             state, hash, payload = fields["state"].encode(), bytes.fromhex(fields["hash"]), None
-            salt = None
             if len(fields) == len(_FIELDS) + 1:
-                payload = PREFIX + b64decode(fields["encrypted"], validate=True)
+                payload = payload_from_text(fields["encrypted"])
             elif len(fields) > len(_FIELDS):
-                salt = bytes.fromhex(fields["salt"])
-                payload = salt + fields["payload"].encode()
+                payload = payload_from_text(fields["salt"], fields["payload"] or "")
             sound = (
                 type(position) is type(version) is int
                 and 0 < position < 2**62
                 and 0 < version < 2**62
                 and (stream + name).isprintable()
                 and len(stream) + len(name) <= _MAX_TEXT_CHARACTERS
-                and (salt is None or (len(salt) == SALT_BYTES and len(fields) == len(_FIELDS) + 2))
+                and len(fields) <= len(_FIELDS) + 2
             )
         except (LookupError, TypeError, AttributeError, ValueError):
             sound = False

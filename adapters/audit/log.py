@@ -33,11 +33,8 @@ _PAGE_ROWS = 2000
 _INLINE_PAYLOAD_BYTES = 8192  # Larger ones are fetched one by one, so that a page has a bounded size.
 _SLICE_EXECUTIONS, _SLICE_ROWS = 500, 12_000
 _STAND_IN = bytes(SALT_BYTES) + b"null"  # No fold reads a payload; some ask whether there is one.
-_TAGGED = (
-    StepFailed.__name__,
-    InputCorrected.__name__,
-    KeyAdded.__name__,
-)  # Tags are made from their payloads, so these are read.
+_TAGGED = (StepFailed.__name__, InputCorrected.__name__, KeyAdded.__name__)
+"""Tags are made from their payloads, so these are read."""
 _LOOKUP_FIELD = b',"lookup":'
 _p = sa.bindparam
 

@@ -114,7 +114,7 @@ class Rebuild:
             if ExecutionState.id_in(rows[0][1]) is not None:
                 history = self._log.decode(rows)
                 then = history if history[-1].position <= head else [each for each in history if each.position <= head]
-                execution = folded(then)
+                execution = ExecutionState.of(then)
                 self._counts.add(execution)
                 for recorded in history[len(then) :]:
                     execution.apply(recorded)
@@ -142,7 +142,7 @@ class Rebuild:
                 except StaleRead as conflict:
                     trying = [stream for stream in trying if stream not in conflict.keys]
             left, strays = list(set(left).difference(trying)), []
-            executions |= {stream: folded(history) for stream, history in self._store.read(left).all_readable().items()}
+            executions |= {stream: ExecutionState.of(history) for stream, history in self._store.read(left).all_readable().items()}
 
     def _drop_unusable_lanes(self) -> None:
         """First of all, since one of them fails every worker's look."""
@@ -189,9 +189,3 @@ def _restore_tables(connection: sa.Connection, tables: Tables) -> None:
             connection.execute(sa.schema.CreateIndex(index, if_not_exists=True))
         else:
             index.create(connection, checkfirst=True)
-
-
-def folded(history: Iterable[Recorded]) -> ExecutionState:
-    execution = ExecutionState.fold(None, history)
-    assert execution is not None
-    return execution

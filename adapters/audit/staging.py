@@ -26,7 +26,7 @@ from .comparing import Counts, Expected
 from .export_format import BadExport, File, Header, open_export
 from .lanes import maintenance_lanes
 from .log import Log, OnProgress
-from .rebuilding import folded
+from ...domain.execution.state import ExecutionState
 from .verifying import HistoryCheck, Verification, report
 
 logger = logging.getLogger("rerun_ledger")
@@ -166,7 +166,7 @@ def _project(log: Log, write: Callable[[Changes], None], progress: OnProgress, n
     """Fills empty projections."""
     counts, expected, encryption = Counts(), Expected(), log.encryption()
     for history in log.executions("Making the lists", progress):
-        counts.add(execution := folded(history))
+        counts.add(execution := ExecutionState.of(history))
         expected.put(execution)
         if len(expected.listing) == _EXECUTIONS_AT_ONCE:
             write(expected.as_changes(encryption))

@@ -87,9 +87,9 @@ class _Slot:
     def __init__(self, slots: Slots) -> None:
         core = slots.core
         self._claims = core.runtime.external_claims
-        self._slots, self._alarm = slots, threading.Event()
+        self._slots, self._wakeup = slots, threading.Event()
         self._runner = Runner(
-            core.registry, core.hooks, core.store.ledger_id, core.clock, self._alarm.set, slots.blocked
+            core.registry, core.hooks, core.store.ledger_id, core.clock, self._wakeup.set, slots.blocked
         )
         self._variables = contextvars.Context()
         self._substitute: threading.Thread | None = None
@@ -143,13 +143,16 @@ class _Slot:
         runner, interval = self._runner, ticket.lease.total_seconds() / 3
         renew_at = time.monotonic() + interval
         while True:
-            self._alarm.clear()
+            self._wakeup.clear()
             runner.gather()
             if runner.results:
                 return
             if self.is_waiting() and not (self._substitute and self._substitute.is_alive()):
                 self._substitute = threading.Thread(
-                    target=self._variables.copy().run, args=[self._stand_in], name="rerun-ledger-slot", daemon=True
+                    target=self._variables.copy().run,
+                    args=[self._work_meanwhile],
+                    name="rerun-ledger-slot",
+                    daemon=True,
                 )
                 self._substitute.start()
             if time.monotonic() >= renew_at:
@@ -157,9 +160,9 @@ class _Slot:
                 if not self._persist(partial(self._claims.renew, self._slots.executor, [(ticket, None)]))[0]:
                     self.held = None
                     return
-            self._alarm.wait(min(renew_at - time.monotonic(), runner.seconds_to_next_timeout(), TURN_SECONDS))
+            self._wakeup.wait(min(renew_at - time.monotonic(), runner.seconds_to_next_timeout(), TURN_SECONDS))
 
-    def _stand_in(self) -> None:
+    def _work_meanwhile(self) -> None:
         """Works while this slot's step waits, or parents could fill every Celery worker and starve their children."""
         while self.is_waiting():
             with suppress(StoreUnavailable):

@@ -9,7 +9,7 @@ from ...domain.names import parse_labels
 from ..ledger import Ledger
 from ..sql.queries.list_queries import Filter
 from . import parsing as p
-from .acting import Manner, Verb, carry_out
+from .acting import BulkArguments, Verb, carry_out
 from .ledgers import open_for_writing
 from .option_groups import option_groups
 from .options import shared
@@ -34,49 +34,45 @@ def bulk_options(
     return {**filter, "everything": everything, "note": note, "per_second": per_second}
 
 
-def require_selection(verb: Verb, manner: Manner, options: dict[str, Any]) -> None:
-    if not (manner.names_some or any(options.get(key) for key in ("everything", *Filter.__annotations__))):
+def act_on_selection(verb: Verb, arguments: BulkArguments, options: dict[str, Any], flows: str | None = None) -> None:
+    if not (arguments.names_some or any(options.get(key) for key in ("everything", *Filter.__annotations__))):
         raise InvalidArgument(f"Say what to {verb.name}: ids, a filter such as --status failed, or --all.")
+    carry_out(verb, arguments, options, flows)
 
 
 @commands.command(rich_help_panel="Act")
-@option_groups(manner=Manner, options=bulk_options)
-def cancel(manner: Manner, options: dict[str, Any]) -> None:
+@option_groups(arguments=BulkArguments, options=bulk_options)
+def cancel(arguments: BulkArguments, options: dict[str, Any]) -> None:
     """Stop live executions before their next step."""
-    require_selection(_CANCEL, manner, options)
-    carry_out(_CANCEL, manner, options)
+    act_on_selection(_CANCEL, arguments, options)
 
 
 @commands.command(rich_help_panel="Act")
-@option_groups(manner=Manner, options=bulk_options)
-def resolve(manner: Manner, options: dict[str, Any]) -> None:
+@option_groups(arguments=BulkArguments, options=bulk_options)
+def resolve(arguments: BulkArguments, options: dict[str, Any]) -> None:
     """Close failed executions for good."""
-    require_selection(_RESOLVE, manner, options)
-    carry_out(_RESOLVE, manner, options)
+    act_on_selection(_RESOLVE, arguments, options)
 
 
 @commands.command(rich_help_panel="Act")
-@option_groups(manner=Manner, options=bulk_options)
-def undo(manner: Manner, options: dict[str, Any], command_id: p.CommandId = None) -> None:
+@option_groups(arguments=BulkArguments, options=bulk_options)
+def undo(arguments: BulkArguments, options: dict[str, Any], command_id: p.CommandId = None) -> None:
     """Run the undo steps of executions that failed, were cancelled or are partial."""
-    require_selection(_UNDO, manner, options)
-    carry_out(_UNDO, manner, {**options, "command_id": command_id})
+    act_on_selection(_UNDO, arguments, {**options, "command_id": command_id})
 
 
 @commands.command(rich_help_panel="Act")
-@option_groups(manner=Manner, options=bulk_options)
-def preserve(manner: Manner, options: dict[str, Any]) -> None:
+@option_groups(arguments=BulkArguments, options=bulk_options)
+def preserve(arguments: BulkArguments, options: dict[str, Any]) -> None:
     """Put executions under a legal hold: no purge or retention erases them."""
-    require_selection(_PRESERVE, manner, options)
-    carry_out(_PRESERVE, manner, options)
+    act_on_selection(_PRESERVE, arguments, options)
 
 
 @commands.command(rich_help_panel="Act")
-@option_groups(manner=Manner, options=bulk_options)
-def release(manner: Manner, options: dict[str, Any]) -> None:
+@option_groups(arguments=BulkArguments, options=bulk_options)
+def release(arguments: BulkArguments, options: dict[str, Any]) -> None:
     """End legal holds. A retention that has passed then erases those executions."""
-    require_selection(_RELEASE, manner, options)
-    carry_out(_RELEASE, manner, options)
+    act_on_selection(_RELEASE, arguments, options)
 
 
 @commands.command(rich_help_panel="Act")

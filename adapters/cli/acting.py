@@ -19,10 +19,10 @@ from ..ledger.bulk import Selection
 from ..ledger.previews import held_to, mark_of
 from . import parsing as p
 from .exits import Exit
-from .flow_code import lend_code
+from .flow_code import load_code
 from .ledgers import open_for_reading, open_for_writing
 from .options import shared
-from .output import confirm, print_json, say, show, someone_is_there, table, text, without_passwords
+from .output import confirm, is_interactive, print_json, say, show, table, text, without_passwords
 from .words import NO_WORKER, when
 
 _MOST_PLANS_SHOWN = 10
@@ -40,7 +40,7 @@ class Verb:
 
 
 @dataclass(frozen=True)
-class Manner:
+class BulkArguments:
     """The options of every act on many."""
 
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="The executions.")] = None
@@ -68,11 +68,11 @@ class Manner:
         return _read_preview(self.preview)
 
 
-def carry_out(verb: Verb, manner: Manner, options: dict[str, Any], flows: str | None = None) -> None:
+def carry_out(verb: Verb, arguments: BulkArguments, options: dict[str, Any], flows: str | None = None) -> None:
     """Asks a person first, prints each result as it is committed, and exits. `options` go to `verb.act`."""
     options = {"zone": shared.zone, "by": shared.by, **options}
-    previewed, dry_run = manner.previewed(), manner.dry_run
-    chosen: Selection = previewed if manner.preview else manner.ids or None
+    previewed, dry_run = arguments.previewed(), arguments.dry_run
+    chosen: Selection = previewed if arguments.preview else arguments.ids or None
     results: list[BulkResult] = []
 
     def report(piece: list[BulkResult], selected: int = 0) -> None:
@@ -82,11 +82,11 @@ def carry_out(verb: Verb, manner: Manner, options: dict[str, Any], flows: str | 
             _show_results(verb, piece, dry_run)
 
     with open_for_reading() if dry_run else open_for_writing() as ledger:
-        options |= held_to(manner.unchanged_since, verb.name, manner.ids or None, options, ledger.now())
-        lend_code(flows, ledger)
-        if not (dry_run or manner.yes) and someone_is_there():
+        options |= held_to(arguments.unchanged_since, verb.name, arguments.ids or None, options, ledger.now())
+        load_code(flows, ledger)
+        if not (dry_run or arguments.yes) and is_interactive():
             preview = verb.act(ledger, chosen, dry_run=True, **options)
-            if _was_asked(verb, preview, is_named=bool(manner.ids)):
+            if _was_asked(verb, preview, is_named=bool(arguments.ids)):
                 chosen = preview
                 report([result for result in preview if not result.done])
             else:  # Refusals go on record, so they are asked for too.
@@ -100,7 +100,7 @@ def carry_out(verb: Verb, manner: Manner, options: dict[str, Any], flows: str | 
                 print_json(results)
         if not shared.json:
             _sum_up(verb, results, dry_run)
-            _say_what_follows(verb, results, manner, ledger, options)
+            _say_what_follows(verb, results, arguments, ledger, options)
     raise typer.Exit(_exit_for(results, dry_run))
 
 
@@ -185,16 +185,16 @@ def _sum_up(verb: Verb, results: list[BulkResult], dry_run: bool) -> None:
 
 
 def _say_what_follows(
-    verb: Verb, results: list[BulkResult], manner: Manner, ledger: Ledger, options: dict[str, Any]
+    verb: Verb, results: list[BulkResult], arguments: BulkArguments, ledger: Ledger, options: dict[str, Any]
 ) -> None:
-    dry_run = manner.dry_run
+    dry_run = arguments.dry_run
     accepted, is_paced = [result for result in results if result.done], options.get("per_second") is not None
     if is_paced and verb.paced_by_ledger and (last := max(filter(None, (it.due_at for it in accepted)), default=None)):
         say(
             f"The ledger keeps the pace. The last one {'would be' if dry_run else 'is'} due {when(last, ledger.now())}."
         )
     if dry_run and results:
-        mark = mark_of(results, verb.name, manner.ids or None, options)
+        mark = mark_of(results, verb.name, arguments.ids or None, options)
         advice = f" To act only on what is still as shown, add --unchanged-since {mark}" * bool(accepted)
         say(f"This was a dry run. Nothing was changed.{advice}", style="dim")
     elif accepted and verb.needs_worker and not ledger.workers():

@@ -19,17 +19,17 @@ from ..ledger.exporting import record_export, write_lines
 from ..sql.queries.list_queries import Filter
 from ..sql.schema import FORMAT
 from . import parsing as p
-from . import question_commands
-from .acting import Manner, Verb, carry_out
+from . import report_commands
+from .acting import BulkArguments, Verb, carry_out
 from .exits import Exit
 from .ledgers import database, ledger_options, open_for_reading, open_for_writing
 from .option_groups import option_groups
 from .options import shared
-from .output import confirm, moment, print_json, say, show, someone_is_there, table, text
+from .output import confirm, heading, is_interactive, moment, print_json, say, show, table, text
 from .progress import progress_bars
 
 commands = typer.Typer()
-commands.add_typer(question_commands.commands)
+commands.add_typer(report_commands.commands)
 _PANEL = "Audit"
 
 Anchor = Annotated[str | None, typer.Option("--anchor", metavar="HEAD", help="A head that was kept earlier.")]
@@ -133,8 +133,7 @@ def _put_on_record(reader: Ledger, sheet: Sheet | None, payloads: bool, note: st
 
 def _show_purges(report: Verification) -> None:
     if report.purge_count:
-        say()
-        say(f"{plural(report.purge_count, 'purge')} after the anchor", style="bold")
+        heading(f"{plural(report.purge_count, 'purge')} after the anchor")
         rows = [
             (f"#{it.position}", moment(it.at), it.by, it.reason, it.execution_id or f"the config of {it.flow}")
             for it in report.purges
@@ -223,9 +222,9 @@ _PURGE = Verb("purge", "purged", Ledger.purge_many, always_asks=True)
 
 
 @commands.command(rich_help_panel=_PANEL)
-@option_groups(manner=Manner, filter=p.parse_filter)
+@option_groups(arguments=BulkArguments, filter=p.parse_filter)
 def purge(
-    manner: Manner,
+    arguments: BulkArguments,
     filter: Filter,
     older_than: Annotated[
         str | None,
@@ -237,21 +236,21 @@ def purge(
     note: p.Note = None,
 ) -> None:
     """Erase inputs, outputs, error text and notes, for good."""
-    selects = bool(manner.names_some or older_than or any(filter.values()))
+    selects = bool(arguments.names_some or older_than or any(filter.values()))
     if config is None and selects:
-        carry_out(_PURGE, manner, {**filter, "older_than": older_than, "note": note})
+        carry_out(_PURGE, arguments, {**filter, "older_than": older_than, "note": note})
     elif config is None:
         raise InvalidArgument("Say what to purge: ids, --label NAME=VALUE, --older-than 90d, or --config FLOW.")
-    elif selects or manner.dry_run or manner.unchanged_since is not None:
+    elif selects or arguments.dry_run or arguments.unchanged_since is not None:
         raise InvalidArgument("--config goes alone: with no ids, filter or --dry-run.")
     else:
-        _purge_config(config, manner.yes, note)
+        _purge_config(config, arguments.yes, note)
 
 
 def _purge_config(flow: str, yes: bool, note: str | None) -> None:
     with open_for_writing() as ledger:
         versions = "every version" if ledger.flow(flow).deleted else "the superseded versions"
-        if not yes and someone_is_there():
+        if not yes and is_interactive():
             confirm(f"Erase the config of {versions} of {flow!r}?")
         through = ledger.purge_flow(flow, shared.by, note)
     if shared.json:

@@ -28,7 +28,7 @@ FlowsOption = Annotated[
 ]
 
 
-def lend_code(target: str | None, ledger: Ledger) -> None:
+def load_code(target: str | None, ledger: Ledger) -> None:
     """The target is registered with a scratch ledger. In the real one, a stale checkout would edit the flows."""
     if target is None:
         return

@@ -1,20 +1,19 @@
 """`flow …`, and `pause` and `resume` for the whole ledger."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
 from rich.text import Text
 
-from ...domain.enums import Status
 from ...domain.times import short_duration, spoken_span
 from ...projections.views.records import FlowInfo, PauseInfo
 from ..ledger import Ledger
+from ..sql.queries.list_queries import by_flow_and_status
 from . import parsing as p
 from .ledgers import open_for_writing, open_reader
 from .options import shared
-from .output import compact, confirm, fields, heading, print_json, say, show, someone_is_there, table, text
+from .output import compact, confirm, fields, heading, is_interactive, print_json, say, show, table, text
 from .policy_commands import FlowName, policy_origin, say_deferred_erasure, show_policy
 from .step_text import step_text
 from .words import counts_text, show_dated, when
@@ -28,9 +27,7 @@ def list_flows(export: p.Export = None) -> None:
     """List the flows, with their executions by status."""
     with open_reader(export, lists=True) as ledger:
         flows, pause = ledger.flows(), _pause_of_workers(ledger)
-        counts: dict[str, Counter[Status]] = defaultdict(Counter)
-        for count in ledger.counts():
-            counts[count.flow][count.status] += count.executions
+        counts = by_flow_and_status(ledger.counts())
     if shared.json:
         print_json([vars(flow) | {"executions": counts[flow.name]} for flow in flows])
     elif flows:
@@ -148,7 +145,7 @@ def delete(name: FlowName, yes: p.Yes = False, note: p.Note = None) -> None:
     """Delete a flow for good. Its history stays."""
 
     def act(ledger: Ledger, name: str, by: str | None, note: str | None) -> None:
-        if not ledger.flow(name).deleted and not yes and someone_is_there():
+        if not ledger.flow(name).deleted and not yes and is_interactive():
             confirm(f'Delete "{name}" for good, and call off its pending reruns and queued executions?')
         ledger.delete_flow(name, by, note)
 

@@ -97,7 +97,7 @@ def confirm(question: str) -> None:
         raise typer.Exit(Exit.REFUSED)
 
 
-def someone_is_there() -> bool:
+def is_interactive() -> bool:
     """Whether to ask before acting. A script is never asked."""
     return not shared.json and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
 

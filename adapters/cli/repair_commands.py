@@ -10,9 +10,9 @@ from ...projections.views.plan import Plan
 from ..ledger import Ledger
 from ..ledger.repairing import Correction
 from . import parsing as p
-from .act_commands import bulk_options, require_selection
-from .acting import Manner, Verb, carry_out
-from .flow_code import FlowsOption, lend_code
+from .act_commands import act_on_selection, bulk_options
+from .acting import BulkArguments, Verb, carry_out
+from .flow_code import FlowsOption, load_code
 from .ledgers import open_reader
 from .option_groups import option_groups
 from .options import shared
@@ -68,7 +68,7 @@ def plan(
 ) -> None:
     """Say what a rerun or a replay would run, reuse and repeat."""
     with open_reader(export) as ledger:
-        lend_code(flows, ledger)
+        load_code(flows, ledger)
         planned = ledger.plan(id, replay=replay, zone=shared.zone, **correction)
     if shared.json:
         return print_json(planned)
@@ -97,9 +97,9 @@ def _show_steps(planned: Plan) -> None:
 
 
 @commands.command(rich_help_panel="Act")
-@option_groups(manner=Manner, options=bulk_options, correction=_rerun_correction)
+@option_groups(arguments=BulkArguments, options=bulk_options, correction=_rerun_correction)
 def rerun(
-    manner: Manner,
+    arguments: BulkArguments,
     options: dict[str, Any],
     correction: Correction,
     corrections: CorrectionsFile = None,
@@ -107,13 +107,13 @@ def rerun(
     flows: FlowsOption = None,
 ) -> None:
     """Rerun executions by hand: as they are, from a step, or with corrected data."""
-    _repair(_RERUN, manner, {**options, **correction, "command_id": command_id}, corrections, flows)
+    _repair(_RERUN, arguments, {**options, **correction, "command_id": command_id}, corrections, flows)
 
 
 @commands.command(rich_help_panel="Act")
-@option_groups(manner=Manner, options=bulk_options, correction=_replay_correction)
+@option_groups(arguments=BulkArguments, options=bulk_options, correction=_replay_correction)
 def replay(
-    manner: Manner,
+    arguments: BulkArguments,
     options: dict[str, Any],
     correction: Correction,
     corrections: CorrectionsFile = None,
@@ -122,20 +122,22 @@ def replay(
     flows: FlowsOption = None,
 ) -> None:
     """Start new executions from ones at rest, also from those that succeeded."""
-    if new_id is not None and len(manner.ids or ()) != 1:
+    if new_id is not None and len(arguments.ids or ()) != 1:
         raise InvalidArgument("--new-id is for one execution. Name exactly one id.")
-    new_ids = None if new_id is None else dict.fromkeys(manner.ids or (), new_id)
+    new_ids = None if new_id is None else dict.fromkeys(arguments.ids or (), new_id)
     _repair(
-        _REPLAY, manner, {**options, **correction, "command_id": command_id, "new_ids": new_ids}, corrections, flows
+        _REPLAY, arguments, {**options, **correction, "command_id": command_id, "new_ids": new_ids}, corrections, flows
     )
 
 
-def _repair(verb: Verb, manner: Manner, options: dict[str, Any], corrections: str | None, flows: str | None) -> None:
+def _repair(
+    verb: Verb, arguments: BulkArguments, options: dict[str, Any], corrections: str | None, flows: str | None
+) -> None:
     if corrections is None:
-        require_selection(verb, manner, options)
+        act_on_selection(verb, arguments, options, flows)
     else:
         from ..files.corrections import read_corrections
 
         with p.opened(corrections) as (file, name):
             options["corrections"] = read_corrections(file, name, is_replay=verb is _REPLAY)
-    carry_out(verb, manner, options, flows)
+        carry_out(verb, arguments, options, flows)

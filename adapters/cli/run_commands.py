@@ -21,7 +21,7 @@ from ..ledger.working import DEFAULT_CONCURRENCY, DEFAULT_GRACE_SECONDS
 from ..sql.opening import connect_to, create_ledger
 from ..sql.schema import FORMAT
 from . import parsing as p
-from .flow_code import FlowsOption, lend_code
+from .flow_code import FlowsOption, load_code
 from .ledgers import database, open_for_writing
 from .options import shared
 from .output import print_json, say
@@ -43,9 +43,9 @@ class IfExistsChoice(StrEnum):
 @commands.command(rich_help_panel="Run")
 def demo() -> None:
     """See reruns granted, refused and called off, and an input repaired, on a ledger of its own."""
-    from .demo.telling import run_and_tell
+    from .demo.report import run_and_report
 
-    run_and_tell()
+    run_and_report()
 
 
 @commands.command(rich_help_panel="Run")
@@ -85,7 +85,7 @@ def worker(
     ] = None,
     drain: Annotated[bool, typer.Option("--drain", help="Stop once nothing is running or due.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Log warnings only, not each decision.")] = False,
-    lifeline: Annotated[int | None, typer.Option(hidden=True)] = None,
+    supervisor_fd: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Register flows and run their executions until stopped."""
     from .worker.process import WorkerOptions, work
@@ -107,7 +107,7 @@ def worker(
         quiet,
         Archiving.of(archive_to, archive_after),
     )
-    raise typer.Exit(Supervisor(options, processes).run() if processes > 1 else work(options, lifeline))
+    raise typer.Exit(Supervisor(options, processes).run() if processes > 1 else work(options, supervisor_fd))
 
 
 def _duration(given: str, option: str) -> timedelta:
@@ -158,7 +158,7 @@ def start(
     if batch is None:
         value = p.parse_value(input, "The input")
         with open_for_writing() as ledger:
-            lend_code(flows, ledger)
+            load_code(flows, ledger)
             started = ledger.start(
                 flow, value, id, labels, by=by, at=not_before, if_exists=if_exists.value, debounce=_debounce(debounce)
             )
@@ -166,7 +166,7 @@ def start(
     with p.opened(batch) as (file, name):
         inputs, ids = read_batch(file, name, id_field, format)
     with open_for_writing() as ledger:
-        lend_code(flows, ledger)
+        load_code(flows, ledger)
         ids = ledger.start_many(flow, inputs, ids, labels, by=by, at=not_before, if_exists=if_exists.value)
     if shared.json:
         return print_json({"ids": ids})

@@ -33,7 +33,7 @@ def serve(
     """Serve the web console and the HTTP API, and print a one-time sign-in link."""
     from ..web.access import Role, User
     from ..web.serving import Listener, standalone_app
-    from ..web.signing_in import Doorkeeper
+    from ..web.signing_in import Authenticator
     from ..web.tokens import read_tokens
 
     read_only = read_only or export is not None
@@ -41,11 +41,11 @@ def serve(
         shared.db = DEMO_FILE
         say(f"There is no ledger at {DEFAULT_DB}, so this serves the demo's, {DEMO_FILE}.", stderr=True)
     user = User(shared.by or system_user(), Role.AUDITOR if read_only else role)
-    doorkeeper = Doorkeeper(read_tokens(tokens) if tokens else {})
+    authenticator = Authenticator(read_tokens(tokens) if tokens else {})
     with open_reader(export, lists=True) if read_only else open_for_writing() as ledger:
         listener = Listener(host, port, url)
-        server = listener.server(standalone_app(ledger, doorkeeper, listener.hosts, shared.zone, listener.url))
-        link = listener.url + doorkeeper.invite(user)
+        server = listener.server(standalone_app(ledger, authenticator, listener.hosts, shared.zone, listener.url))
+        link = listener.url + authenticator.sign_in_link(user)
         if not listener.is_loopback and not listener.url.startswith("https:"):
             say("Other machines can reach this port, and it is not encrypted. Put HTTPS in front.", stderr=True)
         if shared.json:

@@ -18,9 +18,8 @@ def project_engine() -> sa.Engine:
     vendor, given = connections[alias].vendor, connections[alias].settings_dict
     name = str(given["NAME"] or "")
     if vendor == "sqlite":
-        if (
-            "pytest_django" in sys.modules
-        ):  # It guards the real database by refusing this, and sees no other connection.
+        # pytest-django guards the real database by refusing this, and sees no other connection.
+        if "pytest_django" in sys.modules:
             with closing(connections.create_connection(alias)) as probe:
                 probe.ensure_connection()
         path = unquote(urlsplit(name).path) if name.startswith("file:") else name

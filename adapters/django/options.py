@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS
 
-from ...domain.errors import nearest
+from ...domain.errors import nearest, nearest_or_all
 
 SETTING = "RERUN_LEDGER"
 
@@ -33,7 +33,7 @@ def options() -> Options:
     if not isinstance(given, Mapping):
         raise ImproperlyConfigured(f"{SETTING} must be a dict, got a {type(given).__name__}.")
     for name in map(str, given.keys() - _KNOWN):
-        hint = nearest(name.upper(), _KNOWN) or f" Known: {', '.join(_KNOWN)}."
+        hint = nearest_or_all(name.upper(), _KNOWN)
         raise ImproperlyConfigured(f"{SETTING} has no option {name!r}.{hint}")
     alias, urls = given.get("DATABASE", DEFAULT_DB_ALIAS), given.get("SECRET_ALERT_URLS") or []
     if alias != DEFAULT_DB_ALIAS and alias not in list(settings.DATABASES):

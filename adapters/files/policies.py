@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from ...domain.codes import any_case
 from ...domain.enums import ErrorKind
-from ...domain.errors import InvalidArgument, nearest
+from ...domain.errors import InvalidArgument, nearest, nearest_or_all
 from ...domain.policy.model import Policy
 from ...domain.policy.presets import BY_NAME
 from .exact_json import parse_json
@@ -161,7 +161,7 @@ def _check_names(options: dict[str, Any]) -> None:
     known = ["preset", *Policy.model_fields]
     for key, value in options.items():
         if key not in known:
-            hint = nearest(key.lower(), known) or f" Known: {', '.join(known)}."
+            hint = nearest_or_all(key.lower(), known)
             raise InvalidArgument(f"unknown option {reprlib.repr(key)}.{hint}")
         # In TOML a line belongs to the last [section] above it, which is easy to overlook.
         if isinstance(value, dict) and (section := _section_of(Policy, key)):

@@ -24,7 +24,7 @@ from ..archive import ownership
 from ..archive.files import Files
 from ..archive.locations import checked_location
 from ..archive.moving import ArchiveResult, Mover
-from ..archive.restoring import folded
+from ..archive.restoring import state_of_rows
 from ..audit.log import OnProgress, no_progress
 from .actions import note_payload
 from .core import Core
@@ -122,7 +122,7 @@ def archived_ids(core: Core, flow: str | None, matches: Callable[[ExecutionState
     found, query = [], sa.select(c.file).distinct().where(*([] if flow is None else [c.flow == flow]))
     for (number,) in store.database.rows(query):
         members = (each for each in store.archive.present_members(number)[1] if flow in (None, each.flow))
-        states = (folded(each.rows, store.application.mapper) for each in members)
+        states = (state_of_rows(each.rows, store.application.mapper) for each in members)
         found += [(state.position, state.id) for state in states if matches(state)]
     return [id for _, id in sorted(found)]
 

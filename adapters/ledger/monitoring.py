@@ -17,7 +17,7 @@ from ...projections.views.records import PauseInfo
 from ...projections.views.running import running_steps
 from ...scheduler.writing.unit_of_work import UnitOfWork
 from .core import Core
-from .reading import AsOf, folded, history_and_end, up_to, workers
+from .reading import AsOf, states_in, history_and_end, up_to, workers
 from .summaries import lost_among
 
 MAX_ACTIVITY_HOURS = 24 * 366
@@ -33,7 +33,7 @@ class Hour:
 def outlook(core: Core, id: str, at: AsOf = None, *, zone: tzinfo = UTC) -> Outlook:
     """What happens next, the reruns it has left, and why each act of a person would be refused. Nothing is recorded."""
     history, end = history_and_end(core, id, at)
-    execution, flow = folded(core, history, end)
+    execution, flow = states_in(core, history, end)
     ledger = LedgerState.fold(None, up_to(core.history(LedgerState, ""), end))
     now = (exported_at(core) or core.now()) if at is None else history[-1].at
     has_worker = bool(workers(core)) if at is None and core.staged is None else None

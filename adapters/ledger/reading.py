@@ -157,14 +157,12 @@ def history_and_end(core: Core, id: str, at: AsOf) -> tuple[list[e.Recorded], in
 
 
 def states_of(core: Core, id: str) -> tuple[ExecutionState, FlowState]:
-    return folded(core, history_of(core, id), None)
+    return states_in(core, history_of(core, id), None)
 
 
-def folded(core: Core, history: list[e.Recorded], end: int | None) -> tuple[ExecutionState, FlowState]:
-    execution = ExecutionState.fold(None, history)
-    assert execution is not None
-    flow = FlowState.fold(None, up_to(core.history(FlowState, execution.flow), end))
-    assert flow is not None
+def states_in(core: Core, history: list[e.Recorded], end: int | None) -> tuple[ExecutionState, FlowState]:
+    execution = ExecutionState.of(history)
+    flow = FlowState.of(up_to(core.history(FlowState, execution.flow), end))
     return execution, flow
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any, TypedDict
 
 from ...domain.enums import Reason, Status
-from ...domain.errors import InvalidArgument, RerunRefused, nearest
+from ...domain.errors import InvalidArgument, RerunRefused, nearest, nearest_or_all
 from ...domain.execution import repairs
 from ...domain.execution.planning import standing_effects, uncertain_effects
 from ...domain.execution.repairs import Asking, Repair
@@ -137,7 +137,7 @@ def checked_correction(given: Any, is_replay: bool = False) -> Correction:
     if not isinstance(given, Mapping):
         raise InvalidArgument(f'A correction must be a mapping, such as {{"input": …}}; got a {type(given).__name__}.')
     for key in given.keys() - Correction.__annotations__.keys():
-        hint = nearest(str(key), Correction.__annotations__) or f" Known: {', '.join(Correction.__annotations__)}."
+        hint = nearest_or_all(str(key), Correction.__annotations__)
         raise InvalidArgument(f"A correction has no option {key!r}.{hint}")
     if (from_step := given.get("from_step")) is not None:
         checked_name(from_step, "from_step")

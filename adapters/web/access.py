@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from starlette.requests import Request
 
-from ...domain.errors import InvalidArgument, nearest
+from ...domain.errors import InvalidArgument, nearest_or_all
 from ...domain.names import checked_labels, checked_name, label_text
 from ...domain.scope import Scope
 
@@ -40,7 +40,7 @@ class User:
         self, name: str, role: Role | str, flows: Iterable[str] | None = None, labels: Mapping[str, str] | None = None
     ) -> None:
         if role not in list(Role):
-            hint = nearest(str(role), map(str, Role)) or f" Known: {', '.join(Role)}."
+            hint = nearest_or_all(str(role), list(Role))
             raise InvalidArgument(f"Unknown role {role!r}.{hint}")
         object.__setattr__(self, "name", checked_name(name, "A user's name"))
         object.__setattr__(self, "role", Role(role))

@@ -16,10 +16,10 @@ from ..ledger import Ledger
 from . import api, pages
 from .access import Identify
 from .api.replies import reply
-from .guards import MAX_BODY_BYTES, Envelope
+from .guards import MAX_BODY_BYTES, SecurityMiddleware
 from .pages.rendering import STATIC, render
 from .problems import problem_of
-from .visits import Console, Visit
+from .request_context import Console, RequestContext
 
 
 def create_app(
@@ -41,7 +41,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.console = Console(ledger, identify, zone)
-    app.add_middleware(Envelope, max_body_bytes=max_body_bytes)
+    app.add_middleware(SecurityMiddleware, max_body_bytes=max_body_bytes)
     for kind in (LedgerError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, tell_problem)
     for router in (*api.ROUTERS, *pages.ROUTERS):
@@ -63,12 +63,12 @@ def is_for_programs(request: Request) -> bool:
 
 
 def tell_problem(request: Request, error: Exception) -> Response:
-    visit = Visit(request)
-    status, problem = problem_of(error, visit.is_scoped)
+    ctx = RequestContext(request)
+    status, problem = problem_of(error, ctx.is_scoped)
     if is_for_programs(request):
         response = reply(problem, status)
     else:
         page = "sign_in.html" if status == 401 else "problem.html"
-        response = render(visit, page, status, problem=problem, status=status)
+        response = render(ctx, page, status, problem=problem, status=status)
     response.headers.update(getattr(error, "headers", None) or {})
     return response

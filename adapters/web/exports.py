@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from ...domain.errors import InvalidArgument
 from ...domain.events import Sheet
 from ...domain.moments import When
-from .visits import Visit
+from .request_context import RequestContext
 
 ExportName = Literal["log.jsonl", "log-without-payloads.jsonl", "attempts.csv", "decisions.csv", "actions.csv"]
 
@@ -19,7 +19,7 @@ _CHUNK_BYTES = 256 * 1024  # Each chunk costs a hop to a thread.
 
 
 def export_response(
-    visit: Visit,
+    ctx: RequestContext,
     file: ExportName,
     since: When | None = None,
     until: When | None = None,
@@ -28,13 +28,13 @@ def export_response(
 ) -> StreamingResponse:
     if file.endswith(".csv"):
         sheet = cast(Sheet, file.removesuffix(".csv"))
-        rows = visit.ledger.export_csv_lines(
-            sheet, since=since, until=until, actor=actor, zone=visit.zone, by=visit.by, note=note
+        rows = ctx.ledger.export_csv_lines(
+            sheet, since=since, until=until, actor=actor, zone=ctx.zone, by=ctx.by, note=note
         )
         return _Download(_chunks(row.encode() for row in rows), file, "text/csv")
     if since or until or actor:
         raise InvalidArgument("since, until and actor are for CSV. The log verifies only as a whole.")
-    lines = visit.ledger.export_lines(payloads=file == "log.jsonl", by=visit.by, note=note)
+    lines = ctx.ledger.export_lines(payloads=file == "log.jsonl", by=ctx.by, note=note)
     return _Download(_chunks(lines), file, "application/x-ndjson")
 
 

@@ -34,7 +34,7 @@ _HEADERS = {
 }
 
 
-class Envelope:
+class SecurityMiddleware:
     """Middleware that adds the security headers, and refuses a body past the limit without reading on."""
 
     def __init__(self, app: ASGIApp, max_body_bytes: int) -> None:

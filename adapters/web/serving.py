@@ -13,19 +13,19 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from ...domain.errors import InvalidArgument, NotAllowed
 from ..ledger import Ledger
 from .app import create_app
-from .signing_in import Doorkeeper, ask_to_sign_in
+from .signing_in import Authenticator, ask_to_sign_in
 
 
 def standalone_app(
-    ledger: Ledger, doorkeeper: Doorkeeper, hosts: Collection[str], zone: tzinfo = UTC, url: str | None = None
+    ledger: Ledger, authenticator: Authenticator, hosts: Collection[str], zone: tzinfo = UTC, url: str | None = None
 ) -> FastAPI:
     """Answers only under the names in `hosts`, so that a page elsewhere cannot point its own name at it.
 
     `url` is the address that people reach it at, which a proxy may not pass on.
     """
-    app = create_app(ledger, doorkeeper.identify, zone=zone)
+    app = create_app(ledger, authenticator.identify, zone=zone)
     app.state.console.signs_in, app.state.console.public_url = True, url
-    app.include_router(doorkeeper.routes())
+    app.include_router(authenticator.routes())
     app.add_exception_handler(401, ask_to_sign_in)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=list(hosts), www_redirect=False)
     return app

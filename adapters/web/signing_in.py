@@ -14,8 +14,8 @@ from .access import User
 from .app import is_for_programs, tell_problem
 from .guards import PageRoute, check_same_origin
 from .pages.rendering import render, set_cookie
+from .request_context import RequestContext, see_other
 from .tokens import digest, new_secret
-from .visits import Visit, see_other
 
 SESSION_SECONDS = 12 * 60 * 60
 """The life of a session, and of a link that nobody has used."""
@@ -24,7 +24,7 @@ _WANTED_COOKIE, _WANTED_SECONDS = "rerun_ledger_wanted", 10 * 60
 _OWN_ADDRESS = re.compile(r"/(?![/\\]|sign-(in|out))[!-~]{0,2500}")
 
 
-class Doorkeeper:
+class Authenticator:
     """Sessions live in memory, so a restart signs everyone out. Secrets are looked up by their digests."""
 
     def __init__(self, tokens: Mapping[str, User], seconds: Callable[[], float] = time.time) -> None:
@@ -32,7 +32,7 @@ class Doorkeeper:
         self._links: dict[str, tuple[User, float]] = {}
         self._sessions: dict[str, tuple[User, float]] = {}
 
-    def invite(self, user: User) -> str:
+    def sign_in_link(self, user: User) -> str:
         """The path of a link that signs this user in, once."""
         return f"/sign-in?code={self._issue(self._links, user)}"
 
@@ -70,23 +70,23 @@ class Doorkeeper:
 
     async def _sign_out(self, request: Request) -> Response:
         self._sessions.pop(digest(request.cookies.get(_cookie_name(request), "")), None)
-        response = see_other(Visit(request).url("sign-in"))
+        response = see_other(RequestContext(request).url("sign-in"))
         response.delete_cookie(_cookie_name(request))
         return response
 
     def _open_session(self, request: Request, user: User) -> Response:
-        visit = Visit(request)
+        ctx = RequestContext(request)
         response = see_other(_wanted(request))
-        set_cookie(visit, response, _cookie_name(request), self._issue(self._sessions, user))
+        set_cookie(ctx, response, _cookie_name(request), self._issue(self._sessions, user))
         if _WANTED_COOKIE in request.cookies:
             response.delete_cookie(_WANTED_COOKIE)
         return response
 
-    def _issue(self, book: dict[str, tuple[User, float]], user: User) -> str:
-        while book and not self._if_fresh(book[oldest := next(iter(book))]):
-            del book[oldest]
+    def _issue(self, issued: dict[str, tuple[User, float]], user: User) -> str:
+        while issued and not self._if_fresh(issued[oldest := next(iter(issued))]):
+            del issued[oldest]
         secret = new_secret()
-        book[digest(secret)] = user, self._seconds() + SESSION_SECONDS
+        issued[digest(secret)] = user, self._seconds() + SESSION_SECONDS
         return secret
 
     def _if_fresh(self, entry: tuple[User, float] | None) -> User | None:
@@ -98,11 +98,11 @@ def ask_to_sign_in(request: Request, error: Exception) -> Response:
     is_page = request.method == "GET" and request.headers.get("sec-fetch-dest", "document") == "document"
     if is_for_programs(request) or not is_page:
         return tell_problem(request, error)
-    visit, query = Visit(request), request.url.query
+    ctx, query = RequestContext(request), request.url.query
     wanted = _if_own(request.scope["raw_path"].decode("latin-1") + f"?{query}" * bool(query))
-    response = render(visit, "sign_in.html", 401, wanted=wanted)
+    response = render(ctx, "sign_in.html", 401, wanted=wanted)
     response.headers.update(getattr(error, "headers", None) or {})
-    set_cookie(visit, response, _WANTED_COOKIE, quote(wanted, safe=""), _WANTED_SECONDS)
+    set_cookie(ctx, response, _WANTED_COOKIE, quote(wanted, safe=""), _WANTED_SECONDS)
     return response
 
 
@@ -116,7 +116,7 @@ def _if_own(address: str) -> str:
 
 
 def _to_overview(request: Request) -> Response:
-    return see_other(Visit(request).url())
+    return see_other(RequestContext(request).url())
 
 
 def _cookie_name(request: Request) -> str:
@@ -125,4 +125,4 @@ def _cookie_name(request: Request) -> str:
 
 
 def _refuse(request: Request, complaint: str | None) -> Response:
-    return render(Visit(request), "sign_in.html", 401, complaint=complaint, wanted=_wanted(request))
+    return render(RequestContext(request), "sign_in.html", 401, complaint=complaint, wanted=_wanted(request))

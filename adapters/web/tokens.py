@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import tomli_w
 
-from ...domain.errors import InvalidArgument, nearest
+from ...domain.errors import InvalidArgument, nearest_or_all
 from .access import User
 
 _SCOPE_KEYS = ("flows", "labels")
@@ -44,7 +44,7 @@ def _user_in(name: str, entry: object) -> tuple[str, User]:
     match entry:
         case {"role": str(role), "sha256": str(hashed), **scope} if len(hashed) == 64:
             for key in scope.keys() - _SCOPE_KEYS:  # A misspelt limit would be no limit.
-                hint = nearest(str(key), _SCOPE_KEYS) or " Known: role, sha256, flows, labels."
+                hint = nearest_or_all(str(key), ("role", "sha256", *_SCOPE_KEYS))
                 raise InvalidArgument(f"has the unknown key {key!r}.{hint}")
             try:
                 return hashed.lower(), User(name, role, **cast(dict[str, Any], scope))

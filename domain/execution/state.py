@@ -42,9 +42,7 @@ class ExecutionState(Aggregate):
     status: Status = field(init=False)
     input: bytes | None = field(init=False)  # As steps get it.
     given_input: bytes | None = field(init=False)  # As it was started, which is what a repeated start is compared with.
-    stated_input: bytes | None = field(
-        init=False
-    )  # As it was started or last corrected, without the defaults of its type.
+    stated_input: bytes | None = field(init=False)  # As started or last corrected, without its type's defaults.
     labels: dict[str, str] | None = field(init=False)
     named_in: int = field(init=False)  # The version of the flow whose names its steps' results, budgets and keys go by.
 

@@ -97,8 +97,7 @@ class _Tally:
         self._attempts = self._ever_failed = 0
 
     def add(self, history: list[e.Recorded]) -> None:
-        execution = ExecutionState.fold(None, history)
-        assert execution is not None
+        execution = ExecutionState.of(history)
         flow, attempts = execution.flow, execution.attempts
         self._statuses[execution.status] += 1
         self._attempts += len(attempts)

@@ -136,10 +136,9 @@ class Replay:
         if not (isinstance(request, e.ReplayRequested) and isinstance(grant, e.ReplayGranted) and grant.replay == id):
             raise _Wrong("is a replay that was never granted", ProblemKind.DECISION)
         try:
-            original = ExecutionState.fold(None, history)
+            original = ExecutionState.of(history)
         except DamagedLog:
             raise _Wrong("is a replay of one whose events do not fit together") from None
-        assert original is not None
         outputs = reused_outputs(original, self._flow(event, position), grant.from_step)
         return bool(request.corrects_input) and not original.purged, [given for given, _ in outputs]
 

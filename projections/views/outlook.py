@@ -21,6 +21,7 @@ from .next_action import Present, blocker, headline, what_next
 from .running import RunningStep
 
 MOST_SLOTS = 20
+AttemptState = Literal["running", "stopping", "lost"]
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,14 @@ class Outlook:
 
     slots: tuple[Slot, ...]  # The first `MOST_SLOTS` of `slots_left`.
     slots_left: int
-    refusals: dict[
-        str, str
-    ]  # Why not, for those of "rerun", "replay", "undo", "cancel", "resolve", "purge" that do nothing.
+    refusals: dict[str, str]  # Why each of "rerun", "replay", "undo", "cancel", "resolve", "purge" would do nothing.
     repeats: tuple[str, ...]  # Steps that succeeded, and that a manual rerun would run again.
     next: str  # What happens next, and why, from the present state.
     blocked_by: Reason | None  # What its pending work would wait for if it were due now.
     headline: str  # `next` in a few words,
     headline_at: datetime | None  # and the time that completes them, as after "It reruns".
     running: tuple[RunningStep, ...]  # The steps that its worker has under way,
-    attempt: Literal["running", "stopping", "lost"] | None  # and how that attempt stands; None if no worker has it.
+    attempt: AttemptState | None  # and how that attempt stands; None if no worker has it.
 
     @classmethod
     def of(cls, execution: ExecutionState, flow: FlowState, present: Present) -> "Outlook":
@@ -71,14 +70,14 @@ class Outlook:
             blocker(execution, flow, present),
             *headline(execution, flow, present),
             present.running,
-            None
-            if not execution.claim
-            else "lost"
-            if present.is_lost
-            else "stopping"
-            if execution.closing
-            else "running",
+            _attempt_state(execution, present),
         )
+
+
+def _attempt_state(execution: ExecutionState, present: Present) -> AttemptState | None:
+    if not execution.claim:
+        return None
+    return "lost" if present.is_lost else "stopping" if execution.closing else "running"
 
 
 def _objection(check: Callable[[ExecutionState], None], execution: ExecutionState) -> str | None:

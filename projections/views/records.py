@@ -128,8 +128,7 @@ class Execution:
     @classmethod
     def of(cls, history: list[e.Recorded], zone: tzinfo = UTC, withheld: bool = False) -> "Execution":
         """From its own events, or as many of them as should count."""
-        state = ExecutionState.fold(None, history)
-        assert state is not None
+        state = ExecutionState.of(history)
         pending, wait = state.pending, state.wait
         decision = next((each for each in reversed(history) if each.event is state.decision), None)
         if state.status is Status.RESOLVED and state.decision and state.decision.reason is not Reason.RESOLVED:

@@ -70,8 +70,7 @@ class Entry:
 
 def timeline(own: list[e.Recorded], around: list[e.Recorded], zone: tzinfo = UTC) -> list[Entry]:
     """An execution's events, with those of its flow and of the ledger that fell within its life."""
-    state = ExecutionState.fold(None, own)
-    assert state is not None
+    state = ExecutionState.of(own)
 
     def touched(recorded: e.Recorded) -> bool:
         during = recorded.position < own[-1].position or state.status in LIVE

@@ -128,9 +128,8 @@ def _apply_retention(work: UnitOfWork, flow: FlowState, row: LaneRow) -> LaneRow
     for _, id in done:
         purge_if_expired(work, work.execution(id), flow)
     has_purged = len(work.records) > recorded
-    if (
-        done != expired or len(expired) == PIECE
-    ):  # The cursor passes those that must wait, or they would block the rest.
+    if done != expired or len(expired) == PIECE:
+        # The cursor passes those that must wait, or they would block the rest.
         has_ties_left = has_purged or done[0][0] < done[-1][0]
         return row._replace(wake_at=work.micros, cursor=done[-1][0] - has_ties_left)
     if expired or row.cursor:

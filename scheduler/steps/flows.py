@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, overload
 
 from typing_extensions import TypeVar
 
-from ...domain.errors import InvalidArgument, NotAllowed, nearest
+from ...domain.errors import InvalidArgument, NotAllowed, nearest, nearest_or_all
 from ...domain.flow.definition import Definition
 from ...domain.flow.schedule import Schedule
 from ...domain.flow.steps import UNDO, ErrorRule, StepSpec
@@ -280,7 +280,7 @@ def _expressions(options: dict[str, Any], *names: str) -> dict[str, Any]:
 def _as_stored(options: dict[str, Any]) -> dict[str, Any]:
     for option in options.keys() - _OPTIONS:
         known = ("name", *_OPTIONS, *_CODE_OPTIONS)
-        hint = nearest(option, known) or f" Known: {', '.join(known)}."
+        hint = nearest_or_all(option, known)
         raise InvalidArgument(f"unknown option {option!r}.{hint}")
     checkpoint, timeout = options.get("checkpoint"), options.get("timeout")
     if timeout is not None and (timeout := seconds_or_duration(timeout)) == ZERO:

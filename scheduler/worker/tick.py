@@ -223,9 +223,8 @@ def _to_report_instead(result: Result, error: Exception) -> Result | None:
     if isinstance(error, MissingKey) and outcome is not None:
         return run, None  # Handed back, for a worker that has the key.
     log_error(error, "Could not record a step of %r.", run.assignment.execution_id)
-    return (
-        None if outcome is _UNRECORDED else (run, _UNRECORDED)
-    )  # A failure spends budget, so it cannot go on for ever.
+    # A failure spends budget, so it cannot go on for ever.
+    return None if outcome is _UNRECORDED else (run, _UNRECORDED)
 
 
 def _guarded_lanes(work: UnitOfWork) -> set[str]:

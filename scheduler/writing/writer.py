@@ -154,10 +154,8 @@ class Writer:
                 self._cache.clear()
                 if not isinstance(error, Exception):
                     raise
-                if (
-                    isinstance(error, RowRefused) and len(submissions) > 1
-                ):  # Fewer, until the one that it is for is alone.
-                    submissions = submissions[: len(submissions) // 2]
+                if isinstance(error, RowRefused) and len(submissions) > 1:
+                    submissions = submissions[: len(submissions) // 2]  # Until the one with that row is alone.
                 elif not (isinstance(error, ConnectionLost) and patience.after_disconnect()):
                     _fail(submissions, error)
             else:

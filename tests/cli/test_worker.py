@@ -181,3 +181,11 @@ def test_a_killed_child_is_replaced_and_none_outlives_a_killed_supervisor(spawn,
     rest = process.stderr.read()  # It ends when every process that shares the pipe has.
     assert f"[{second}] Stopped." in rest
     assert f"[{third}] Stopped." in rest
+
+
+@pytest.mark.parametrize("processes", ["1", "2"])
+def test_a_worker_registers_its_flows_in_the_name_that_it_is_given(spawn, sqlite_url, processes):
+    process = spawn("worker", "app:flows", "--drain", "--by", "deploy-7", "--processes", processes, "--db", sqlite_url)
+    assert process.wait() == 0
+    with Ledger(sqlite_url) as ledger:
+        assert {each.by for name in ledger.flow_names() for each in ledger.flow_history(name)} == {"deploy-7"}

@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse
 from starlette.routing import Mount, Route
 
 from rerun_ledger.adapters.web.serving import Listener, standalone_app
-from rerun_ledger.adapters.web.signing_in import Doorkeeper
+from rerun_ledger.adapters.web.signing_in import Authenticator
 from rerun_ledger.web import create_app
 from support.console import running
 from support.nginx import nginx
@@ -49,24 +49,24 @@ def console_of(ledger, deployment):
     proxy_port = free_port()
     public = None if deployment.proxy is None else f"https://localhost:{proxy_port}"
     listener = Listener("127.0.0.1", 0, public)
-    app, invite = _mounted(ledger, deployment.path) if deployment.path else _served(ledger, listener)
+    app, sign_in_link = _mounted(ledger, deployment.path) if deployment.path else _served(ledger, listener)
     with running(listener, app), ExitStack() as stack:
         if public:
             upstream = f"http://127.0.0.1:{listener.socket.getsockname()[1]}"
             stack.enter_context(nginx(proxy_port, upstream, deployment.proxy))
-        yield listener.url + quote(deployment.path or ""), lambda user: listener.url + invite(user)
+        yield listener.url + quote(deployment.path or ""), lambda user: listener.url + sign_in_link(user)
 
 
 def _served(ledger, listener):
-    doorkeeper = Doorkeeper({})
-    return standalone_app(ledger, doorkeeper, listener.hosts, url=listener.url), doorkeeper.invite
+    authenticator = Authenticator({})
+    return standalone_app(ledger, authenticator, listener.hosts, url=listener.url), authenticator.sign_in_link
 
 
 def _mounted(ledger, path):
     """In a host with a login of its own."""
     users = {}
 
-    def invite(user):
+    def sign_in_link(user):
         users[session := str(len(users))] = user
         return f"/login/{session}"
 
@@ -76,4 +76,4 @@ def _mounted(ledger, path):
         return response
 
     console = create_app(ledger, lambda request: users.get(request.cookies.get("session")))
-    return Starlette(routes=[Route("/login/{session}", login), Mount(path, console)]), invite
+    return Starlette(routes=[Route("/login/{session}", login), Mount(path, console)]), sign_in_link

@@ -53,13 +53,13 @@ def sign_in(chromium, lone_ledger, deployment):
         page = chromium.new_page(ignore_https_errors=True, **options)
         page.on("pageerror", lambda error: troubles.append(error))
         page.on("console", lambda message: "Content Security" in message.text and troubles.append(message.text))
-        link, goto = invite(who if isinstance(who, User) else User("ops", who)), page.goto
+        link, goto = sign_in_link(who if isinstance(who, User) else User("ops", who)), page.goto
         page.on("request", lambda request: request.url.startswith((url, link)) or troubles.append(request.url))
         page.goto = lambda address, **how: goto(url + address if address.startswith("/") else address, **how)
         page.goto(link)
         return page
 
-    with console_of(lone_ledger, deployment) as (url, invite):
+    with console_of(lone_ledger, deployment) as (url, sign_in_link):
         yield open_page
         for context in chromium.contexts:
             context.close()

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rerun_ledger.adapters.web.serving import Listener, standalone_app
-from rerun_ledger.adapters.web.signing_in import SESSION_SECONDS, Doorkeeper
+from rerun_ledger.adapters.web.signing_in import SESSION_SECONDS, Authenticator
 from rerun_ledger.adapters.web.tokens import digest
 from rerun_ledger.web import User
 from support.console import running
@@ -19,7 +19,7 @@ class Served:
 
     def __init__(self):
         self.seconds = 0
-        self.doorkeeper = Doorkeeper({digest("secret"): ANA}, lambda: self.seconds)
+        self.authenticator = Authenticator({digest("secret"): ANA}, lambda: self.seconds)
 
     def end_sessions(self):
         self.seconds += SESSION_SECONDS
@@ -29,7 +29,7 @@ class Served:
 
     def signed_in(self, **options):
         page = self.stranger(**options)
-        page.goto(self.doorkeeper.invite(ANA))
+        page.goto(self.authenticator.sign_in_link(ANA))
         return page
 
 
@@ -40,7 +40,7 @@ def served(chromium, lone_ledger, stock):
     script.flow.wait_for("approved")
     launch(lone_ledger, script, "waiting")
     served, listener = Served(), Listener("127.0.0.1", 0)
-    with running(listener, standalone_app(lone_ledger, served.doorkeeper, listener.hosts)) as url:
+    with running(listener, standalone_app(lone_ledger, served.authenticator, listener.hosts)) as url:
         served.browser, served.url = chromium, url
         yield served
         for context in chromium.contexts:
@@ -74,7 +74,7 @@ def test_signing_in_from_a_deep_link_leads_to_the_page_that_was_wanted(served):
 def test_the_one_time_link_also_leads_to_the_page_that_was_wanted(served):
     page = served.stranger()
     page.goto("/executions/failed")
-    page.goto(served.doorkeeper.invite(ANA))
+    page.goto(served.authenticator.sign_in_link(ANA))
     expect(page.locator("h1")).to_have_text("failed Failed")
 
 

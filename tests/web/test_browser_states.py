@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from rerun_ledger import Ledger, Policy, StepError, presets
 from rerun_ledger.adapters.web.serving import Listener, standalone_app
-from rerun_ledger.adapters.web.signing_in import Doorkeeper
+from rerun_ledger.adapters.web.signing_in import Authenticator
 from rerun_ledger.web import User
 from support.console import running
 from support.deployments import also_hosted
@@ -22,11 +22,11 @@ BY_HAND = Policy(reruns=0)
 @contextmanager
 def page_of(chromium, ledger, **options):
     """An admin's, in a console that the usual fixture does not serve."""
-    doorkeeper, listener = Doorkeeper({}), Listener("127.0.0.1", 0)
-    app = standalone_app(ledger, doorkeeper, listener.hosts, **options)
+    authenticator, listener = Authenticator({}), Listener("127.0.0.1", 0)
+    app = standalone_app(ledger, authenticator, listener.hosts, **options)
     with running(listener, app) as url, chromium.new_context(base_url=url) as context:
         page = context.new_page()
-        page.goto(doorkeeper.invite(User("ops", "admin")))
+        page.goto(authenticator.sign_in_link(User("ops", "admin")))
         yield page
 
 

@@ -172,7 +172,7 @@ def test_options_edited_after_the_preview_are_previewed_before_they_are_used(lon
 
 
 def test_more_than_one_action_takes_is_offered_in_turns_without_the_new_replays(lone_ledger, client_of, monkeypatch):
-    monkeypatch.setattr("rerun_ledger.adapters.web.visits.MOST_AT_ONCE", 2)
+    monkeypatch.setattr("rerun_ledger.adapters.web.request_context.MOST_AT_ONCE", 2)
     script, client = outage(lone_ledger), client_of(lone_ledger)
     script.calls.clear()
     result = send(client, preview(client, "replay", all="yes", from_step="charge"), do="confirm")

@@ -47,7 +47,7 @@ def test_a_time_that_has_moved_since_the_preview_takes_in_no_more(lone_ledger, c
 
 
 def test_a_filter_that_matches_more_than_its_preview_took_does_not_confirm_it(lone_ledger, client, monkeypatch):
-    monkeypatch.setattr("rerun_ledger.adapters.web.visits.MOST_AT_ONCE", 2)
+    monkeypatch.setattr("rerun_ledger.adapters.web.request_context.MOST_AT_ONCE", 2)
     mark = mark_of(client, body := {"filter": {"status": ["failed"]}})
     lone_ledger.resolve("a")
     assert client.post("/api/bulk/resolve", json=body | mark).status_code == 422

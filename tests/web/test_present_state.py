@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 from rerun_ledger import ErrorRule, Flow, Policy, presets
 from rerun_ledger.adapters.cli import main
 from rerun_ledger.adapters.web.serving import standalone_app
-from rerun_ledger.adapters.web.signing_in import Doorkeeper
+from rerun_ledger.adapters.web.signing_in import Authenticator
 from rerun_ledger.web import User
 from support.console import send, submit, words
 from support.flows import START, Script, launch
@@ -175,9 +175,9 @@ def test_a_purge_of_all_that_match_reaches_the_archive_and_spares_the_notes_of_e
     "wanted", ["//other.test/", "/\\other.test", "https://other.test/", "/\t/other.test", "/sign-out"]
 )
 def test_a_sign_in_leads_only_to_a_page_of_the_console(lone_ledger, wanted):
-    doorkeeper = Doorkeeper({})
-    client = TestClient(standalone_app(lone_ledger, doorkeeper, ["testserver"]), follow_redirects=False)
-    code = doorkeeper.invite(User("ops", "admin")).partition("=")[2]
+    authenticator = Authenticator({})
+    client = TestClient(standalone_app(lone_ledger, authenticator, ["testserver"]), follow_redirects=False)
+    code = authenticator.sign_in_link(User("ops", "admin")).partition("=")[2]
     assert client.get("/sign-in", params={"code": code, "next": wanted}).headers["location"] == "/"
 
 

@@ -22,7 +22,7 @@ from rerun_ledger.adapters.ledger.core import Core
 from rerun_ledger.adapters.scopes import view, visibility
 from rerun_ledger.adapters.scopes.core import ScopedCore
 from rerun_ledger.adapters.web.pages.rendering import page_router
-from rerun_ledger.adapters.web.visits import Auditor
+from rerun_ledger.adapters.web.request_context import Auditor
 from rerun_ledger.web import User, create_app
 from support import tenants
 from support.routes import SPARE_IDS, probes

@@ -11,7 +11,7 @@ from starlette.testclient import TestClient
 
 from rerun_ledger.adapters.cli import main
 from rerun_ledger.adapters.web.serving import Listener, standalone_app
-from rerun_ledger.adapters.web.signing_in import SESSION_SECONDS, Doorkeeper
+from rerun_ledger.adapters.web.signing_in import SESSION_SECONDS, Authenticator
 from rerun_ledger.adapters.web.tokens import add_token, read_tokens
 from rerun_ledger.web import User
 from support.console import submit, words
@@ -19,8 +19,8 @@ from support.console import submit, words
 OPS = User("ops", "operator")
 
 
-def browser_for(ledger, doorkeeper, scheme="http"):
-    return TestClient(standalone_app(ledger, doorkeeper, ["localhost"]), base_url=f"{scheme}://localhost")
+def browser_for(ledger, authenticator, scheme="http"):
+    return TestClient(standalone_app(ledger, authenticator, ["localhost"]), base_url=f"{scheme}://localhost")
 
 
 def test_serve_is_closed_by_default_and_its_link_works_once(lone_ledger, sqlite_url, stock, tmp_path, capsys):
@@ -64,9 +64,9 @@ def test_behind_a_proxy_it_answers_under_its_public_name():
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_the_session_cookie_is_hidden_from_scripts_and_secure_over_https(lone_ledger, scheme):
-    doorkeeper = Doorkeeper({})
-    link = doorkeeper.invite(OPS) + "&next=https://other.test/"
-    response = browser_for(lone_ledger, doorkeeper, scheme).get(link, follow_redirects=False)
+    authenticator = Authenticator({})
+    link = authenticator.sign_in_link(OPS) + "&next=https://other.test/"
+    response = browser_for(lone_ledger, authenticator, scheme).get(link, follow_redirects=False)
     cookie = response.headers["set-cookie"]
     assert "HttpOnly" in cookie and "SameSite=lax" in cookie and ("Secure" in cookie) == (scheme == "https")
     assert response.headers["location"] == "/"
@@ -77,22 +77,22 @@ def test_the_session_cookie_is_hidden_from_scripts_and_secure_over_https(lone_le
     [("localhost:8321", 200), ("[::1]:8321", 200), ("[::2]:8321", 400), ("localhost.other.test", 400)],
 )
 def test_it_answers_only_under_its_own_names(lone_ledger, host, status):
-    client = TestClient(standalone_app(lone_ledger, Doorkeeper({}), ["localhost", "[::1]"]))
+    client = TestClient(standalone_app(lone_ledger, Authenticator({}), ["localhost", "[::1]"]))
     assert client.get("/health", headers={"Host": host}).status_code == status
 
 
 def test_sessions_and_unused_links_expire(lone_ledger):
     now = [0]
-    doorkeeper = Doorkeeper({}, seconds=lambda: now[0])
-    client, unused = browser_for(lone_ledger, doorkeeper), doorkeeper.invite(OPS)
-    assert client.get(doorkeeper.invite(OPS)).status_code == 200
+    authenticator = Authenticator({}, seconds=lambda: now[0])
+    client, unused = browser_for(lone_ledger, authenticator), authenticator.sign_in_link(OPS)
+    assert client.get(authenticator.sign_in_link(OPS)).status_code == 200
     now[0] = SESSION_SECONDS
     assert client.get("/").status_code == client.get(unused).status_code == 401
 
 
 def test_a_token_signs_in_and_signing_out_ends_the_session(lone_ledger, tmp_path):
     token = add_token(tmp_path / "tokens.toml", OPS)
-    client = browser_for(lone_ledger, Doorkeeper(read_tokens(tmp_path / "tokens.toml")))
+    client = browser_for(lone_ledger, Authenticator(read_tokens(tmp_path / "tokens.toml")))
     assert "not known here" in words(client.post("/sign-in", data={"token": "guess"}))
     assert "ops operator" in words(client.post("/sign-in", data={"token": f" {token}\n"}))
     kept = dict(client.cookies)

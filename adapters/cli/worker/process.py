@@ -38,8 +38,8 @@ class _Stop(BaseException):
     """Raised in the main thread, which only ever waits."""
 
 
-def work(options: WorkerOptions, lifeline: int | None) -> int:
-    """`lifeline` is a socket to the supervisor: a byte on it says "ready", and its closing says "stop"."""
+def work(options: WorkerOptions, supervisor_fd: int | None) -> int:
+    """`supervisor_fd` is a socket to the supervisor: a byte on it says "ready", and its closing says "stop"."""
     stopping = False
     to, age = (options.archiving.location, options.archiving.age) if options.archiving else (None, None)
 
@@ -48,7 +48,7 @@ def work(options: WorkerOptions, lifeline: int | None) -> int:
         if not stopping:
             stopping = True
             raise _Stop
-        if number == signal.SIGINT and lifeline is None:
+        if number == signal.SIGINT and supervisor_fd is None:
             os._exit(Exit.INTERRUPTED)  # Its attempts are recovered when the lease runs out.
 
     def listen() -> None:
@@ -59,8 +59,8 @@ def work(options: WorkerOptions, lifeline: int | None) -> int:
 
     with suppress(_Stop):
         listen()
-        if lifeline is not None:
-            _stop_when_cut(lifeline)
+        if supervisor_fd is not None:
+            _stop_when_closed(supervisor_fd)
         with (
             _open(options) as ledger,
             ledger.worker(
@@ -70,9 +70,9 @@ def work(options: WorkerOptions, lifeline: int | None) -> int:
             try:
                 listen()  # The user's module may have set handlers of its own, or swallowed a stop.
                 log.info("Working for %s on %r.", options.target or "the project", ledger)
-                if lifeline is not None:
+                if supervisor_fd is not None:
                     with suppress(ConnectionError):
-                        os.write(lifeline, b"!")
+                        os.write(supervisor_fd, b"!")
                 if options.drain:
                     ledger.drain(options.concurrency, threads=options.threads)
                     log.info("Nothing is running or due.")
@@ -111,13 +111,13 @@ def _open_target(target: str, lease: timedelta | None) -> Ledger:
     return ledger
 
 
-def _stop_when_cut(lifeline: int) -> None:
-    os.set_inheritable(lifeline, False)
+def _stop_when_closed(supervisor_fd: int) -> None:
+    os.set_inheritable(supervisor_fd, False)
     main = threading.get_ident()
 
     def watch() -> None:
         with suppress(ConnectionError):
-            os.read(lifeline, 1)
+            os.read(supervisor_fd, 1)
         signal.pthread_kill(main, signal.SIGTERM)
 
-    threading.Thread(target=watch, name="rerun-ledger-lifeline", daemon=True).start()
+    threading.Thread(target=watch, name="rerun-ledger-supervised", daemon=True).start()

@@ -23,18 +23,18 @@ _EXIT_SECONDS = 8.0
 
 
 @dataclass
-class _Place:
-    """One of the N, through all the processes that fill it."""
+class _Child:
+    """One of the N workers, through all its restarts."""
 
     process: subprocess.Popen[bytes] | None = None
-    lifeline: socket.socket | None = None
+    connection: socket.socket | None = None
     start_at: float = 0.0
     pause: float = 0.0
 
 
 class Supervisor:
     def __init__(self, worker: WorkerOptions, count: int) -> None:
-        self._worker, self._places = worker, [_Place() for _ in range(count)]
+        self._worker, self._children = worker, [_Child() for _ in range(count)]
         self._stopping = self._hurried = False
 
     def run(self) -> int:
@@ -44,8 +44,8 @@ class Supervisor:
         try:
             if failure := self._try_first():
                 return failure
-            while self._places and not self._stopping:
-                self._places = [place for place in self._places if self._tend(place)]
+            while self._children and not self._stopping:
+                self._children = [child for child in self._children if self._keep_running(child)]
                 time.sleep(_POLL_SECONDS)
         finally:
             self._stop_all()
@@ -57,47 +57,47 @@ class Supervisor:
 
     def _try_first(self) -> int:
         """A mistake in the command is reported once, and ends it."""
-        process, lifeline = self._start(self._places[0])
+        process, connection = self._start(self._children[0])
         while not self._stopping:
-            if select.select([lifeline], [], [], _POLL_SECONDS)[0]:
-                return Exit.OK if lifeline.recv(1) else max(process.wait(), Exit.REFUSED)
+            if select.select([connection], [], [], _POLL_SECONDS)[0]:
+                return Exit.OK if connection.recv(1) else max(process.wait(), Exit.REFUSED)
         return Exit.OK
 
-    def _tend(self, place: _Place) -> bool:
-        """Says whether the place is still to be kept filled."""
+    def _keep_running(self, child: _Child) -> bool:
+        """Says whether it is still needed."""
         now = time.monotonic()
-        if place.process is None or place.lifeline is None:
-            if now >= place.start_at:
-                self._start(place)
+        if child.process is None or child.connection is None:
+            if now >= child.start_at:
+                self._start(child)
             return True
-        code = place.process.poll()
+        code = child.process.poll()
         if code is None:
             return True
-        place.lifeline.close()
+        child.connection.close()
         if code == Exit.OK and self._worker.drain:
             return False
-        healthy = now - place.start_at > _HEALTHY_AFTER_SECONDS
-        place.pause = 0.25 if healthy else min(max(place.pause * 2, 0.25), _LONGEST_PAUSE_SECONDS)
+        healthy = now - child.start_at > _HEALTHY_AFTER_SECONDS
+        child.pause = 0.25 if healthy else min(max(child.pause * 2, 0.25), _LONGEST_PAUSE_SECONDS)
         ended = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
-        log.warning("Process %d %s. Another starts in %g s.", place.process.pid, ended, place.pause)
-        place.process, place.start_at = None, now + place.pause
+        log.warning("Process %d %s. Another starts in %g s.", child.process.pid, ended, child.pause)
+        child.process, child.start_at = None, now + child.pause
         return True
 
-    def _start(self, place: _Place) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        place.lifeline, theirs = socket.socketpair()
+    def _start(self, child: _Child) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        child.connection, theirs = socket.socketpair()
         environment = {} if shared.db is None else {DB_VARIABLE: shared.db}  # `ps` shows arguments.
         with theirs:
-            place.process = subprocess.Popen(
+            child.process = subprocess.Popen(
                 self._command(theirs.fileno()),
                 env=os.environ | (shared.project.environment if shared.project else environment),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the supervisor alone.
             )
-        place.start_at = time.monotonic()
-        return place.process, place.lifeline
+        child.start_at = time.monotonic()
+        return child.process, child.connection
 
-    def _command(self, lifeline: int) -> list[str]:
+    def _command(self, supervisor_fd: int) -> list[str]:
         worker = self._worker
         values = {
             "concurrency": worker.concurrency,
@@ -107,7 +107,8 @@ class Supervisor:
             "archive-to": worker.archiving and worker.archiving.location,
             "archive-after": worker.archiving and short_duration(worker.archiving.age),
             "zone": shared.zone,
-            "lifeline": lifeline,
+            "by": shared.by,
+            "supervisor-fd": supervisor_fd,
         }
         options = [f"--{name}={value}" for name, value in values.items() if value is not None]
         flags = [
@@ -119,7 +120,7 @@ class Supervisor:
         return [*program, "worker", *options, *flags, *(() if worker.target is None else ("--", worker.target))]
 
     def _stop_all(self) -> None:
-        processes = [place.process for place in self._places if place.process]
+        processes = [child.process for child in self._children if child.process]
         for process in processes:
             process.terminate()
         give_up_at = time.monotonic() + self._worker.grace.total_seconds() + _EXIT_SECONDS

@@ -1,7 +1,8 @@
 """Reads of the execution list and of the counts kept beside it."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 from ....domain.codes import code_in, kind_in, statuses_in
 from ....domain.encryption import Encryption
 from ....domain.enums import Ending, ErrorKind, Reason, Status
-from ....domain.errors import InvalidArgument, NotAllowed, nearest
+from ....domain.errors import InvalidArgument, NotAllowed, nearest, nearest_or_all
 from ....domain.flow.definition import MAX_LOOKUP_FIELDS
 from ....domain.flow.state import LedgerState
 from ....domain.moments import When, as_moment
@@ -87,6 +88,20 @@ class Count:
         """It finds just those that are counted here."""
         error = f"{self.error}:{self.error_status or _NONE}" if self.error else _NONE
         return Filter(flow=self.flow, status=self.status, step=self.step, error=error)
+
+
+def by_status(counts: Iterable[Count]) -> Counter[Status]:
+    totals = Counter[Status]()
+    for count in counts:
+        totals[count.status] += count.executions
+    return totals
+
+
+def by_flow_and_status(counts: Iterable[Count]) -> defaultdict[str, Counter[Status]]:
+    totals = defaultdict[str, Counter[Status]](Counter)
+    for count in counts:
+        totals[count.flow][count.status] += count.executions
+    return totals
 
 
 class Finder:
@@ -261,7 +276,7 @@ def statuses_wanted(filter: Filter) -> list[Status]:
 
 def _one_of(word: Any, known: Sequence[str], what: str, read: Callable[[str], str] = code_in) -> str:
     if (code := read(str(word))) not in known:
-        hint = nearest(code, map(str, known)) or f" Known: {', '.join(known)}."
+        hint = nearest_or_all(code, list(known))
         raise InvalidArgument(f"Unknown {what} {word!r}.{hint}")
     return str(code)
 

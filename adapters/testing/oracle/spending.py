@@ -21,9 +21,7 @@ class Failure(NamedTuple):
     item: int = -1  # Outside a loop's items.
     retryable: bool = True
     rule: tuple[int, ErrorRule] | None = None  # The step's own that takes it, with its number.
-    apart: tuple[
-        int, ...
-    ] = ()  # Of items that each have a budget of their own: this one and those that failed with it.
+    apart: tuple[int, ...] = ()  # Where items have budgets of their own: this one, and those that failed with it.
     skipped: bool = False  # Its loop went on without the item.
     out_of_reach: bool = False
     is_left: bool = False  # Its whole step stays left out, for the sake of the steps that had its stand-in.

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 from starlette.responses import Response
 
-from ..visits import Admin, Named, Operator, Visit
+from ..request_context import Admin, Named, Operator, RequestContext
 from .executions import Shown, shown
 from .replies import api_router, reply
 from .selections import BulkReply, BulkRequest, Note, act_on_many
@@ -35,78 +35,78 @@ class ActedOn(Shown):
     already_done: bool  # It was like that before, so nothing was recorded.
 
 
-def _acted_on(visit: Visit, id: str, done: bool) -> Response:
-    return reply(ActedOn(**vars(shown(visit, id)), already_done=not done))
+def _acted_on(ctx: RequestContext, id: str, done: bool) -> Response:
+    return reply(ActedOn(**vars(shown(ctx, id)), already_done=not done))
 
 
 @router.post("/executions/{name:path}/cancel", response_model=ActedOn)
-def cancel(visit: Operator, id: Named, body: Note | None = None) -> Response:
+def cancel(ctx: Operator, id: Named, body: Note | None = None) -> Response:
     """Stops it before its next step."""
-    return _acted_on(visit, id, visit.ledger.cancel(id, visit.by, body.note if body else None))
+    return _acted_on(ctx, id, ctx.ledger.cancel(id, ctx.by, body.note if body else None))
 
 
 @router.post("/executions/{name:path}/resolve", response_model=ActedOn)
-def resolve(visit: Operator, id: Named, body: Note | None = None) -> Response:
+def resolve(ctx: Operator, id: Named, body: Note | None = None) -> Response:
     """Closes it for good."""
-    return _acted_on(visit, id, visit.ledger.resolve(id, visit.by, body.note if body else None))
+    return _acted_on(ctx, id, ctx.ledger.resolve(id, ctx.by, body.note if body else None))
 
 
 @router.post("/executions/{name:path}/set-label", response_model=ActedOn)
-def set_label(visit: Operator, id: Named, body: LabelChange) -> Response:
+def set_label(ctx: Operator, id: Named, body: LabelChange) -> Response:
     """Adds, changes or removes one label."""
-    return _acted_on(visit, id, visit.ledger.set_label(id, body.name, body.value, visit.by, body.note))
+    return _acted_on(ctx, id, ctx.ledger.set_label(id, body.name, body.value, ctx.by, body.note))
 
 
 @router.post("/executions/{name:path}/signal", response_model=Signalled)
-def signal(visit: Operator, id: Named, body: Signal) -> Response:
+def signal(ctx: Operator, id: Named, body: Signal) -> Response:
     """One that comes early is kept. One that the execution can never take is answered with 409."""
-    return reply(Signalled(not visit.ledger.signal(id, body.name, body.payload, body.key, by=visit.by, note=body.note)))
+    return reply(Signalled(not ctx.ledger.signal(id, body.name, body.payload, body.key, by=ctx.by, note=body.note)))
 
 
 @router.post("/executions/{name:path}/purge", response_model=Shown)
-def purge(visit: Admin, id: Named, body: Note | None = None) -> Response:
+def purge(ctx: Admin, id: Named, body: Note | None = None) -> Response:
     """Erases its input, outputs, error text and earlier notes."""
-    visit.ledger.purge(id, visit.by, body.note if body else None, zone=visit.zone)
-    return reply(shown(visit, id))
+    ctx.ledger.purge(id, ctx.by, body.note if body else None, zone=ctx.zone)
+    return reply(shown(ctx, id))
 
 
 @router.post("/executions/{name:path}/preserve", response_model=ActedOn)
-def preserve(visit: Admin, id: Named, body: Note | None = None) -> Response:
+def preserve(ctx: Admin, id: Named, body: Note | None = None) -> Response:
     """Puts it under a legal hold: no purge or retention erases it."""
-    return _acted_on(visit, id, visit.ledger.preserve(id, visit.by, body.note if body else None))
+    return _acted_on(ctx, id, ctx.ledger.preserve(id, ctx.by, body.note if body else None))
 
 
 @router.post("/executions/{name:path}/release", response_model=ActedOn)
-def release(visit: Admin, id: Named, body: Note | None = None) -> Response:
+def release(ctx: Admin, id: Named, body: Note | None = None) -> Response:
     """Ends its legal hold."""
-    return _acted_on(visit, id, visit.ledger.release(id, visit.by, body.note if body else None))
+    return _acted_on(ctx, id, ctx.ledger.release(id, ctx.by, body.note if body else None))
 
 
 @router.post("/bulk/cancel", response_model=BulkReply)
-def cancel_many(visit: Operator, body: BulkRequest) -> Response:
+def cancel_many(ctx: Operator, body: BulkRequest) -> Response:
     """A result for each execution, refusals included. A filter takes the oldest 10,000 that match."""
-    return act_on_many(visit, visit.ledger.cancel_many, body)
+    return act_on_many(ctx, ctx.ledger.cancel_many, body)
 
 
 @router.post("/bulk/resolve", response_model=BulkReply)
-def resolve_many(visit: Operator, body: BulkRequest) -> Response:
+def resolve_many(ctx: Operator, body: BulkRequest) -> Response:
     """As for cancelling."""
-    return act_on_many(visit, visit.ledger.resolve_many, body)
+    return act_on_many(ctx, ctx.ledger.resolve_many, body)
 
 
 @router.post("/bulk/preserve", response_model=BulkReply)
-def preserve_many(visit: Admin, body: BulkRequest) -> Response:
+def preserve_many(ctx: Admin, body: BulkRequest) -> Response:
     """As for cancelling."""
-    return act_on_many(visit, visit.ledger.preserve_many, body)
+    return act_on_many(ctx, ctx.ledger.preserve_many, body)
 
 
 @router.post("/bulk/release", response_model=BulkReply)
-def release_many(visit: Admin, body: BulkRequest) -> Response:
+def release_many(ctx: Admin, body: BulkRequest) -> Response:
     """As for cancelling."""
-    return act_on_many(visit, visit.ledger.release_many, body)
+    return act_on_many(ctx, ctx.ledger.release_many, body)
 
 
 @router.post("/bulk/purge", response_model=BulkReply)
-def purge_many(visit: Admin, body: BulkRequest) -> Response:
+def purge_many(ctx: Admin, body: BulkRequest) -> Response:
     """As for cancelling. A filter reaches the archive too. Legal holds and `min_retention` are refusals."""
-    return act_on_many(visit, visit.ledger.purge_many, body)
+    return act_on_many(ctx, ctx.ledger.purge_many, body)

@@ -10,7 +10,7 @@ from ....domain.enums import ErrorKind
 from ....scheduler.failures.classify import StepError
 from ...engine import Engine, Job
 from ...engine.engine import MAX_CLAIM
-from ..visits import Operator, Visit
+from ..request_context import Operator, RequestContext
 from .replies import Body, api_router, reply
 
 router = api_router("Engines", "/api/engine")
@@ -23,8 +23,8 @@ class Abilities(Body):
     step_types: tuple[str, ...] = ()
     lease_seconds: float | None = Field(None, ge=0.1, le=86_400, description="How long a job is kept without word.")
 
-    def engine(self, visit: Visit) -> Engine:
-        return visit.ledger.engine(visit.by, step_types=self.step_types, flows=self.flows, lease=self.lease_seconds)
+    def engine(self, ctx: RequestContext) -> Engine:
+        return ctx.ledger.engine(ctx.by, step_types=self.step_types, flows=self.flows, lease=self.lease_seconds)
 
 
 class Claim(Abilities):
@@ -55,7 +55,7 @@ class Heartbeat(Abilities):
     tokens: list[str]
 
 
-class OfJob(Abilities):
+class JobRequest(Abilities):
     token: str
 
 
@@ -75,33 +75,33 @@ class Renewed:
 
 
 @router.post("/claim", response_model=Claimed)
-def claim(visit: Operator, body: Claim) -> Response:
+def claim(ctx: Operator, body: Claim) -> Response:
     """The first step of attempts that are due; none if nothing is."""
-    return reply(Claimed(body.engine(visit).claim(body.limit)))
+    return reply(Claimed(body.engine(ctx).claim(body.limit)))
 
 
 @router.post("/report", response_model=Reported)
-def report(visit: Operator, body: Report) -> Response:
+def report(ctx: Operator, body: Report) -> Response:
     """Records how a job went, once however often it is sent. `next` is null when the claim is over."""
     error = None if body.error is None else StepError(**body.error.model_dump())
-    engine = body.engine(visit)
+    engine = body.engine(ctx)
     options = {"finish": body.finish, "skipped": body.skipped, "claim_next": body.claim_next}
     return reply(Reported(engine.report(body.token, body.output, goto=body.goto, error=error, **options)))
 
 
 @router.post("/parallel-jobs", response_model=Claimed)
-def parallel_jobs(visit: Operator, body: OfJob) -> Response:
+def parallel_jobs(ctx: Operator, body: JobRequest) -> Response:
     """The jobs of a parallel loop that may be under way now. Run those not yet begun, and ask again after a report."""
-    return reply(Claimed(body.engine(visit).parallel_jobs(body.token)))
+    return reply(Claimed(body.engine(ctx).parallel_jobs(body.token)))
 
 
 @router.post("/heartbeat", response_model=Renewed)
-def heartbeat(visit: Operator, body: Heartbeat) -> Response:
+def heartbeat(ctx: Operator, body: Heartbeat) -> Response:
     """Renews the leases of these jobs. `stop` has the tokens of those that are no longer the engine's."""
-    return reply(Renewed(body.engine(visit).heartbeat(body.tokens)))
+    return reply(Renewed(body.engine(ctx).heartbeat(body.tokens)))
 
 
 @router.post("/hand-back", status_code=204)
-def hand_back(visit: Operator, body: OfJob) -> None:
+def hand_back(ctx: Operator, body: JobRequest) -> None:
     """Gives the attempt up with nothing spent."""
-    body.engine(visit).hand_back(body.token)
+    body.engine(ctx).hand_back(body.token)

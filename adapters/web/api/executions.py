@@ -13,9 +13,9 @@ from ....projections.views.records import Decision, Execution, Summary
 from ....projections.views.timeline import Entry
 from ...ledger.starting import IfExists
 from ...sql.queries.list_queries import Count
-from ..visits import Auditor, Named, Operator, Visit
+from ..request_context import Auditor, Named, Operator, RequestContext
 from .replies import Body, api_router, reply
-from .selections import Which
+from .selections import Selection
 from .values import Moment, MomentAhead
 
 router = api_router("Executions")
@@ -24,7 +24,7 @@ At = Annotated[int | Moment | None, Query(description="As of this log position o
 Limit = Annotated[int, Field(ge=1, le=1000)]
 
 
-class Listing(Which):
+class Listing(Selection):
     limit: Limit = 100
     oldest_first: bool = False
 
@@ -78,28 +78,28 @@ class Shown(Execution):
     next: str  # What happens next, and why.
 
 
-def shown(visit: Visit, id: str, at: At = None) -> Shown:
-    execution = visit.ledger.get(id, at, zone=visit.zone)
-    return Shown(**vars(execution), next=visit.ledger.outlook(id, at, zone=visit.zone).next)
+def shown(ctx: RequestContext, id: str, at: At = None) -> Shown:
+    execution = ctx.ledger.get(id, at, zone=ctx.zone)
+    return Shown(**vars(execution), next=ctx.ledger.outlook(id, at, zone=ctx.zone).next)
 
 
 @router.get("/executions", response_model=Page)
-def list_executions(visit: Auditor, query: Annotated[Listing, Query()]) -> Response:
+def list_executions(ctx: Auditor, query: Annotated[Listing, Query()]) -> Response:
     """One page, newest first."""
-    rows, more = visit.page(query.filter(), query.limit, query.after, query.oldest_first)
+    rows, more = ctx.page(query.filter(), query.limit, query.after, query.oldest_first)
     return reply(Page(rows, rows[-1].position if more else None))
 
 
 @router.post("/executions", response_model=Started, status_code=201)
-def start(visit: Operator, body: Start) -> Response:
+def start(ctx: Operator, body: Start) -> Response:
     """Answers once the execution is durable."""
     debounce = (body.debounce.key, body.debounce.duration) if body.debounce else None
-    id = visit.ledger.start(
+    id = ctx.ledger.start(
         body.flow,
         body.input,
         body.id,
         body.labels,
-        by=visit.by,
+        by=ctx.by,
         at=body.at,
         if_exists=body.if_exists,
         debounce=debounce,
@@ -108,50 +108,50 @@ def start(visit: Operator, body: Start) -> Response:
 
 
 @router.post("/batches", response_model=StartedBatch, status_code=201)
-def start_many(visit: Operator, body: StartBatch) -> Response:
+def start_many(ctx: Operator, body: StartBatch) -> Response:
     """Starts all of them, or none."""
-    ids = visit.ledger.start_many(
-        body.flow, body.inputs, body.ids, body.labels, by=visit.by, at=body.at, if_exists=body.if_exists
+    ids = ctx.ledger.start_many(
+        body.flow, body.inputs, body.ids, body.labels, by=ctx.by, at=body.at, if_exists=body.if_exists
     )
     return reply(StartedBatch(ids), 201)
 
 
 @router.get("/counts", response_model=list[Count])
-def counts(visit: Auditor, flow: str | None = None) -> Response:
+def counts(ctx: Auditor, flow: str | None = None) -> Response:
     """Executions by flow, status and cause."""
-    return reply(visit.ledger.counts(flow))
+    return reply(ctx.ledger.counts(flow))
 
 
 @router.get("/due", response_model=list[Summary])
-def due(visit: Auditor, flow: str | None = None, until: MomentAhead | None = None, limit: Limit = 100) -> Response:
+def due(ctx: Auditor, flow: str | None = None, until: MomentAhead | None = None, limit: Limit = 100) -> Response:
     """Pending reruns, soonest first."""
-    return reply(visit.ledger.due(flow=flow, until=until, limit=limit))
+    return reply(ctx.ledger.due(flow=flow, until=until, limit=limit))
 
 
 @router.get("/executions/{name:path}/why", response_model=list[Decision])
-def why(visit: Auditor, id: Named, at: At = None) -> Response:
+def why(ctx: Auditor, id: Named, at: At = None) -> Response:
     """Every decision on rerunning it, oldest first."""
-    return reply(visit.ledger.why(id, at, zone=visit.zone))
+    return reply(ctx.ledger.why(id, at, zone=ctx.zone))
 
 
 @router.get("/executions/{name:path}/timeline", response_model=list[Entry])
-def timeline(visit: Auditor, id: Named, at: At = None) -> Response:
+def timeline(ctx: Auditor, id: Named, at: At = None) -> Response:
     """Everything that happened to it, oldest first."""
-    return reply(visit.ledger.timeline(id, at, zone=visit.zone))
+    return reply(ctx.ledger.timeline(id, at, zone=ctx.zone))
 
 
 @router.get("/executions/{name:path}/children", response_model=dict[Status, int])
-def children(visit: Auditor, id: Named) -> Response:
+def children(ctx: Auditor, id: Named) -> Response:
     """How many of its children are in each status. The filter `parent` lists them."""
-    return reply(visit.ledger.count_by_status(parent=visit.ledger.get(id).id))
+    return reply(ctx.ledger.count_by_status(parent=ctx.ledger.get(id).id))
 
 
 @router.get("/executions/{name:path}/outlook", response_model=Outlook)
-def outlook(visit: Auditor, id: Named) -> Response:
+def outlook(ctx: Auditor, id: Named) -> Response:
     """What happens next, the reruns it has left, and why an action would be refused. Nothing is recorded."""
-    return reply(visit.ledger.outlook(id, zone=visit.zone))
+    return reply(ctx.ledger.outlook(id, zone=ctx.zone))
 
 
 @router.get("/executions/{name:path}", response_model=Shown)
-def get_execution(visit: Auditor, id: Named, at: At = None) -> Response:
-    return reply(shown(visit, id, at))
+def get_execution(ctx: Auditor, id: Named, at: At = None) -> Response:
+    return reply(shown(ctx, id, at))

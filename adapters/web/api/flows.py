@@ -11,7 +11,7 @@ from ....domain.policy.model import Policy
 from ....projections.reports.what_if import WhatIf
 from ....projections.views.flow_history import FlowEntry
 from ....projections.views.records import FlowInfo
-from ..visits import Admin, Auditor, Named
+from ..request_context import Admin, Auditor, Named
 from .replies import Body, api_router, reply
 from .selections import Note
 
@@ -37,7 +37,7 @@ class Followers:
     flows: list[str]
 
 
-class Question(Body):
+class WhatIfRequest(Body):
     policy: Policy
     limit: int = Field(1000, ge=1, le=10_000, description="How many of the newest executions to replay.")
 
@@ -51,61 +51,61 @@ class Pause(Note):
 
 
 @router.get("/flows", response_model=list[FlowInfo])
-def list_flows(visit: Auditor, limit: Annotated[int, Query(ge=1, le=1000)] = 100, after: str = "") -> Response:
+def list_flows(ctx: Auditor, limit: Annotated[int, Query(ge=1, le=1000)] = 100, after: str = "") -> Response:
     """By name. For the next page, pass the last one's name as `after`."""
-    return reply(visit.ledger.flows(limit=limit, after=after))
+    return reply(ctx.ledger.flows(limit=limit, after=after))
 
 
 @router.get("/flows/{name:path}/history", response_model=list[FlowEntry])
-def flow_history(visit: Auditor, name: Named) -> Response:
+def flow_history(ctx: Auditor, name: Named) -> Response:
     """Its edits and switches, oldest first, with what each changed."""
-    return reply(visit.ledger.flow_history(name, zone=visit.zone))
+    return reply(ctx.ledger.flow_history(name, zone=ctx.zone))
 
 
 @router.get("/flows/{name:path}", response_model=FlowInfo)
-def get_flow(visit: Auditor, name: Named) -> Response:
-    return reply(visit.ledger.flow(name))
+def get_flow(ctx: Auditor, name: Named) -> Response:
+    return reply(ctx.ledger.flow(name))
 
 
 @router.put("/flows/{name:path}/policy", response_model=FlowInfo)
-def set_policy(visit: Admin, name: Named, body: PolicyChange) -> Response:
+def set_policy(ctx: Admin, name: Named, body: PolicyChange) -> Response:
     """Pending reruns that the new policy would not grant are called off."""
-    visit.ledger.set_policy(name, body.policy, visit.by, body.note, expected_version=body.expected_version)
-    return get_flow(visit, name)
+    ctx.ledger.set_policy(name, body.policy, ctx.by, body.note, expected_version=body.expected_version)
+    return get_flow(ctx, name)
 
 
 @router.get("/default-policy", response_model=Policy)
-def default_policy(visit: Auditor) -> Response:
-    return reply(visit.ledger.default_policy)
+def default_policy(ctx: Auditor) -> Response:
+    return reply(ctx.ledger.default_policy)
 
 
 @router.put("/default-policy", response_model=Followers)
-def set_default_policy(visit: Admin, body: DefaultPolicy) -> Response:
+def set_default_policy(ctx: Admin, body: DefaultPolicy) -> Response:
     """For every flow that has no policy of its own or of an operator's. The reply names those."""
-    return reply(Followers(visit.ledger.set_default_policy(body.policy, visit.by, body.note, expected=body.expected)))
+    return reply(Followers(ctx.ledger.set_default_policy(body.policy, ctx.by, body.note, expected=body.expected)))
 
 
 @router.post("/flows/{name:path}/confirm-retention", response_model=FlowInfo)
-def confirm_retention(visit: Admin, name: Named, body: Confirmation) -> Response:
+def confirm_retention(ctx: Admin, name: Named, body: Confirmation) -> Response:
     """Lets workers erase now what a new retention would have erased at once."""
-    visit.ledger.confirm_retention(name, body.executions, visit.by, body.note)
-    return get_flow(visit, name)
+    ctx.ledger.confirm_retention(name, body.executions, ctx.by, body.note)
+    return get_flow(ctx, name)
 
 
 @router.put("/flows/{name:path}/switch", response_model=FlowInfo)
-def switch(visit: Admin, name: Named, body: Switch) -> Response:
-    (visit.ledger.switch_on if body.on else visit.ledger.switch_off)(name, visit.by, body.note)
-    return get_flow(visit, name)
+def switch(ctx: Admin, name: Named, body: Switch) -> Response:
+    (ctx.ledger.switch_on if body.on else ctx.ledger.switch_off)(name, ctx.by, body.note)
+    return get_flow(ctx, name)
 
 
 @router.put("/flows/{name:path}/pause", response_model=FlowInfo)
-def pause_flow(visit: Admin, name: Named, body: Pause) -> Response:
+def pause_flow(ctx: Admin, name: Named, body: Pause) -> Response:
     """While paused, nothing of the flow is claimed, manual reruns included. No slot is dropped."""
-    (visit.ledger.pause_flow if body.paused else visit.ledger.resume_flow)(name, visit.by, body.note)
-    return get_flow(visit, name)
+    (ctx.ledger.pause_flow if body.paused else ctx.ledger.resume_flow)(name, ctx.by, body.note)
+    return get_flow(ctx, name)
 
 
 @router.post("/flows/{name:path}/what-if", response_model=WhatIf)
-def what_if(visit: Auditor, name: Named, body: Question) -> Response:
+def what_if(ctx: Auditor, name: Named, body: WhatIfRequest) -> Response:
     """Replays real failures under another policy. Nothing is changed."""
-    return reply(visit.ledger.what_if(name, body.policy, limit=body.limit, zone=visit.zone))
+    return reply(ctx.ledger.what_if(name, body.policy, limit=body.limit, zone=ctx.zone))

@@ -8,7 +8,7 @@ from pydantic import Field
 from starlette.responses import Response
 
 from ....projections.views.plan import Plan
-from ..visits import MOST_AT_ONCE, Auditor, Named, Operator
+from ..request_context import MOST_AT_ONCE, Auditor, Named, Operator
 from .executions import Started
 from .replies import Body, api_router, reply
 from .selections import BulkReply, BulkRequest, Repeatable, act_on_many
@@ -64,55 +64,55 @@ class Granted:
 
 @router.get("/executions/{name:path}/plan", response_model=Plan)
 def plan(
-    visit: Auditor,
+    ctx: Auditor,
     id: Named,
     from_step: str | None = None,
     replay: Annotated[bool, Query(description="Of a replay, not a rerun.")] = False,
 ) -> Response:
     """What a rerun or a replay would run, reuse and repeat. Nothing is recorded."""
-    return reply(visit.ledger.plan(id, from_step=from_step, replay=replay, zone=visit.zone))
+    return reply(ctx.ledger.plan(id, from_step=from_step, replay=replay, zone=ctx.zone))
 
 
 @router.post("/executions/{name:path}/plan", response_model=Plan)
-def plan_corrected(visit: Operator, id: Named, body: PlanRequest | None = None) -> Response:
+def plan_corrected(ctx: Operator, id: Named, body: PlanRequest | None = None) -> Response:
     """The same with corrections, which are checked. Nothing is recorded."""
-    return reply(visit.ledger.plan(id, zone=visit.zone, **dict(body or ())))
+    return reply(ctx.ledger.plan(id, zone=ctx.zone, **dict(body or ())))
 
 
 @router.post("/executions/{name:path}/rerun", response_model=Granted)
-def rerun(visit: Operator, id: Named, body: RerunRequest | None = None) -> Response:
+def rerun(ctx: Operator, id: Named, body: RerunRequest | None = None) -> Response:
     """The sentence has the plan. A refusal is recorded, and answered with 409 and its `reason`."""
-    return reply(Granted(visit.ledger.rerun(id, visit.by, zone=visit.zone, **dict(body or ()))))
+    return reply(Granted(ctx.ledger.rerun(id, ctx.by, zone=ctx.zone, **dict(body or ()))))
 
 
 @router.post("/executions/{name:path}/replay", response_model=Started, status_code=201)
-def replay(visit: Operator, id: Named, body: ReplayRequest | None = None) -> Response:
+def replay(ctx: Operator, id: Named, body: ReplayRequest | None = None) -> Response:
     """Starts a new execution from one that is at rest, and gives its id. A refusal is answered as a rerun's is."""
-    return reply(Started(visit.ledger.replay(id, visit.by, zone=visit.zone, **dict(body or ()))), 201)
+    return reply(Started(ctx.ledger.replay(id, ctx.by, zone=ctx.zone, **dict(body or ()))), 201)
 
 
 @router.post("/executions/{name:path}/undo", response_model=Granted)
-def undo(visit: Operator, id: Named, body: Repeatable | None = None) -> Response:
+def undo(ctx: Operator, id: Named, body: Repeatable | None = None) -> Response:
     """Runs its undo steps, or goes on with those that failed. A refusal is answered as a rerun's is."""
-    return reply(Granted(visit.ledger.undo(id, visit.by, zone=visit.zone, **dict(body or ()))))
+    return reply(Granted(ctx.ledger.undo(id, ctx.by, zone=ctx.zone, **dict(body or ()))))
 
 
 @router.post("/bulk/rerun", response_model=BulkReply)
-def rerun_many(visit: Operator, body: BulkRerun) -> Response:
+def rerun_many(ctx: Operator, body: BulkRerun) -> Response:
     """A result for each execution, with its plan or its refusal. A filter takes the oldest 10,000 that match."""
-    return act_on_many(visit, visit.ledger.rerun_many, _with_ids(body), corrections=_corrections(body))
+    return act_on_many(ctx, ctx.ledger.rerun_many, _with_ids(body), corrections=_corrections(body))
 
 
 @router.post("/bulk/replay", response_model=BulkReply)
-def replay_many(visit: Operator, body: BulkReplay) -> Response:
+def replay_many(ctx: Operator, body: BulkReplay) -> Response:
     """As for reruns. Each result has the `new_id`."""
-    return act_on_many(visit, visit.ledger.replay_many, _with_ids(body), corrections=_corrections(body))
+    return act_on_many(ctx, ctx.ledger.replay_many, _with_ids(body), corrections=_corrections(body))
 
 
 @router.post("/bulk/undo", response_model=BulkReply)
-def undo_many(visit: Operator, body: BulkUndo) -> Response:
+def undo_many(ctx: Operator, body: BulkUndo) -> Response:
     """As for reruns. Each result `runs` its undo steps."""
-    return act_on_many(visit, visit.ledger.undo_many, body)
+    return act_on_many(ctx, ctx.ledger.undo_many, body)
 
 
 def _with_ids(body: BulkRerun | BulkReplay) -> BulkRequest:

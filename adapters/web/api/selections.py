@@ -1,4 +1,4 @@
-"""Which executions a list or a bulk request is about."""
+"""Selection executions a list or a bulk request is about."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from ....domain.names import parse_labels, parse_lookup
 from ....scheduler.commands.executions import BulkResult
 from ...ledger.previews import held_to, mark_of
 from ...sql.queries.list_queries import Filter
-from ..visits import MOST_AT_ONCE, Visit
+from ..request_context import MOST_AT_ONCE, RequestContext
 from .replies import Body, reply
 from .values import GivenReason, GivenStatus, Moment
 
 
-class Which(Body):
+class Selection(Body):
     """All that is given must hold."""
 
     flow: str | None = None
@@ -65,7 +65,7 @@ class BulkRequest(Note):
     """Either `ids` or a `filter`."""
 
     ids: list[str] | None = Field(None, max_length=MOST_AT_ONCE)
-    filter: Which | None = None
+    filter: Selection | None = None
     dry_run: bool = False
     unchanged_since: str | None = Field(
         None,
@@ -82,7 +82,9 @@ class BulkReply:
     as_of: str | None  # Of a dry run that has results: the `unchanged_since` with which to confirm it.
 
 
-def act_on_many(visit: Visit, act: Callable[..., list[BulkResult]], body: BulkRequest, **options: Any) -> Response:
+def act_on_many(
+    ctx: RequestContext, act: Callable[..., list[BulkResult]], body: BulkRequest, **options: Any
+) -> Response:
     """`options` go to `act`, with all of the body's fields that are not about the selection."""
     filter = body.filter.filter() if body.filter else Filter()
     if (body.ids is None) == (body.filter is None) or (body.filter and not any(filter.values())):
@@ -90,10 +92,10 @@ def act_on_many(visit: Visit, act: Callable[..., list[BulkResult]], body: BulkRe
     action, after = act.__name__.removesuffix("_many"), body.filter.after if body.filter else None
     options = {name: value for name, value in body if name not in ("ids", "filter")} | options
     options.update(filter)
-    options |= held_to(body.unchanged_since, action, body.ids, options | {"after": after}, visit.ledger.now())
+    options |= held_to(body.unchanged_since, action, body.ids, options | {"after": after}, ctx.ledger.now())
     filter.update({"since": options.get("since"), "until": options.get("until")})
-    ids, rest_after = visit.matching(action, filter, after) if body.ids is None else (body.ids, None)
-    results = act(ids, by=visit.by, zone=visit.zone, **options)
+    ids, rest_after = ctx.matching(action, filter, after) if body.ids is None else (body.ids, None)
+    results = act(ids, by=ctx.by, zone=ctx.zone, **options)
     is_marked = body.dry_run and results
     mark = mark_of(results, action, body.ids, options | {"after": after}, rest_after is None) if is_marked else None
     return reply(BulkReply(results, rest_after, mark))

@@ -12,7 +12,7 @@ from ....projections.views.timeline import Entry
 from ...audit.verifying import Verification
 from ...ledger.reading import WorkerInfo
 from ..exports import ExportName, export_response
-from ..visits import Admin, Auditor, Visit
+from ..request_context import Admin, Auditor, RequestContext
 from .executions import Limit
 from .flows import Pause
 from .replies import Body, api_router, reply
@@ -50,32 +50,32 @@ class Health:
 
 
 @router.get("/api/workers", response_model=Workers)
-def workers(visit: Auditor) -> Response:
-    return reply(Workers(visit.ledger.workers(), visit.ledger.is_paused(), visit.ledger.pauses()))
+def workers(ctx: Auditor) -> Response:
+    return reply(Workers(ctx.ledger.workers(), ctx.ledger.is_paused(), ctx.ledger.pauses()))
 
 
 @router.put("/api/pause", response_model=Workers)
-def pause(visit: Admin, body: Pause) -> Response:
+def pause(ctx: Admin, body: Pause) -> Response:
     """While paused, no worker claims anything. Attempts under way go on."""
-    (visit.ledger.pause if body.paused else visit.ledger.resume)(visit.by, body.note)
-    return workers(visit)
+    (ctx.ledger.pause if body.paused else ctx.ledger.resume)(ctx.by, body.note)
+    return workers(ctx)
 
 
 @router.get("/api/head", response_model=Head)
-def head(visit: Auditor) -> Response:
+def head(ctx: Auditor) -> Response:
     """A digest of the log so far, to keep elsewhere."""
-    return reply(Head(visit.ledger.head()))
+    return reply(Head(ctx.ledger.head()))
 
 
 @router.post("/api/verify", response_model=Verification)
-def verify(visit: Auditor, body: Anchor | None = None) -> Response:
+def verify(ctx: Auditor, body: Anchor | None = None) -> Response:
     """Reads the whole log. While one verification runs, another is answered with 429."""
-    return reply(visit.verify(body.anchor if body else None))
+    return reply(ctx.verify(body.anchor if body else None))
 
 
 @router.get("/api/actions", response_model=Acts)
 def actions(
-    visit: Auditor,
+    ctx: Auditor,
     by: str | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
@@ -83,13 +83,13 @@ def actions(
     after: int | None = None,
 ) -> Response:
     """What people did or were refused, oldest first."""
-    found = visit.ledger.actions(by, since, until, limit=limit + 1, after=after, zone=visit.zone)
+    found = ctx.ledger.actions(by, since, until, limit=limit + 1, after=after, zone=ctx.zone)
     return reply(Acts(found[:limit], found[limit - 1].position if len(found) > limit else None))
 
 
 @router.get("/api/exports/{file}", response_class=Response)
 def export(
-    visit: Auditor,
+    ctx: Auditor,
     file: ExportName,
     since: Moment | None = None,
     until: Moment | None = None,
@@ -97,22 +97,22 @@ def export(
     note: str | None = None,
 ) -> Response:
     """It goes on record. `since` and `until` are for CSV, and `actor` for that of actions."""
-    return export_response(visit, file, since, until, actor, note)
+    return export_response(ctx, file, since, until, actor, note)
 
 
 @router.get("/api/openapi.json", include_in_schema=False)
-def description(visit: Auditor) -> Response:
-    return reply(visit.request.app.openapi() | {"servers": [{"url": visit.root or "/"}]})
+def description(ctx: Auditor) -> Response:
+    return reply(ctx.request.app.openapi() | {"servers": [{"url": ctx.root or "/"}]})
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(visit: Auditor) -> Response:
+def metrics(ctx: Auditor) -> Response:
     """For Prometheus."""
-    return Response(generate_latest(visit.console.collector_for(visit.user)), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(ctx.console.collector_for(ctx.user)), media_type=CONTENT_TYPE_LATEST)
 
 
 @unguarded.get("/health", response_model=Health, responses={503: {"model": Health}})
 def health(request: Request) -> Response:
     """Whether the database answers. It needs no user, and tells nothing else."""
-    ok = Visit(request).console.is_healthy()
+    ok = RequestContext(request).console.is_healthy()
     return reply(Health(ok), 200 if ok else 503)

@@ -17,7 +17,7 @@ from ....scheduler.commands.executions import UNKNOWN_EXECUTION, BulkResult
 from ...files.corrections import read_corrections
 from ...files.text import read_text
 from ..guards import FORM_FIELD
-from ..visits import MOST_AT_ONCE, Operator, Visit, see_other
+from ..request_context import MOST_AT_ONCE, Operator, RequestContext, see_other
 from .filters import check_all_used, chosen_in, filter_of
 from .forms import EDITED_SINCE_PREVIEW, Form, digest
 from .progress import BULK_COMMAND, FOR_THE_REST, progress_url
@@ -37,19 +37,19 @@ _IDS = TypeAdapter(list[str])
 
 
 @router.get("/actions/preview")
-def preview_page(visit: Operator) -> Response:
+def preview_page(ctx: Operator) -> Response:
     """With nothing selected, the corrections name the executions."""
-    query = visit.request.query_params
+    query = ctx.request.query_params
     form = Form({"action": "rerun"} | {name: query[name] for name in _IN_ADDRESS if name in query})
-    return _Request(visit, form, query.getlist("id")).preview()
+    return _Request(ctx, form, query.getlist("id")).preview()
 
 
 @router.post("/actions/preview")
-def preview_form_sent(visit: Operator) -> Response:
-    form, ticked = Form.sent_by(visit), [str(id) for id in visit.form.getlist("id")]
-    _take_upload(form, visit.form.get("file"))
-    request = _Request(visit, form, ticked)
-    if request.address and visit.form.keys() <= {*_IN_ADDRESS, "id", FORM_FIELD}:
+def preview_form_sent(ctx: Operator) -> Response:
+    form, ticked = Form.sent_by(ctx), [str(id) for id in ctx.form.getlist("id")]
+    _take_upload(form, ctx.form.get("file"))
+    request = _Request(ctx, form, ticked)
+    if request.address and ctx.form.keys() <= {*_IN_ADDRESS, "id", FORM_FIELD}:
         return see_other(request.address)  # So that Back finds the preview again.
     return request.confirm() if form.text("do") == "confirm" and not form.errors else request.preview()
 
@@ -67,10 +67,10 @@ def _take_upload(form: Form, upload: UploadFile | str | None) -> None:
 
 
 class _Request:
-    def __init__(self, visit: Visit, form: Form, ticked: list[str]) -> None:
-        self._visit, self._form, self._action = visit, form, form.text("action")
+    def __init__(self, ctx: RequestContext, form: Form, ticked: list[str]) -> None:
+        self._ctx, self._form, self._action = ctx, form, form.text("action")
         self._ticked = [] if form.has("all") else ticked
-        address = visit.url("actions/preview", id=self._ticked, **{name: form.text(name) for name in _IN_ADDRESS})
+        address = ctx.url("actions/preview", id=self._ticked, **{name: form.text(name) for name in _IN_ADDRESS})
         self.address = address if len(address) <= _LONGEST_ADDRESS else None
         self._dry_run([])  # An unknown action is refused here.
         self._note, self._pace = form.note(), self._checked_pace()
@@ -107,10 +107,10 @@ class _Request:
         return corrections
 
     def _dry_run(self, ids: list[str], **options: Any) -> list[BulkResult]:
-        return self._visit.act_on_many(self._action, ids, dry_run=True, **options)
+        return self._ctx.act_on_many(self._action, ids, dry_run=True, **options)
 
     def confirm(self) -> Response:
-        visit, form = self._visit, self._form
+        ctx, form = self._ctx, self._form
         try:
             ids, as_of = _IDS.validate_json(form.text("ids")), form.previewed_at()
         except ValidationError:
@@ -125,19 +125,19 @@ class _Request:
         command_id = BULK_COMMAND + digest(form.text("token")) if self._action in _REPAIRS else None
         if command_id:
             options |= {"per_second": self._pace, "command_id": command_id}
-        results = visit.act_on_many(self._action, ids, **options)
+        results = ctx.act_on_many(self._action, ids, **options)
         if form.has("alone") and len(results) == 1 and results[0].done:
-            return see_other(visit.url_of("executions", ids[0]))
-        return see_other(progress_url(visit, form, results, command_id))
+            return see_other(ctx.url_of("executions", ids[0]))
+        return see_other(progress_url(ctx, form, results, command_id))
 
     def preview(self, conflict: str | None = None) -> Response:
-        visit, form, ticked = self._visit, self._form, self._ticked
+        ctx, form, ticked = self._ctx, self._form, self._ticked
         query, corrections = QueryParams(form.text("filters")), self._options.get("corrections") or {}
         ids, rest_after, since, filters = ticked or list(corrections), None, form.previewed_at(), chosen_in(query)
         if form.has("all"):
             check_all_used(query)
-            filter, begun_by = filter_of(filters, visit), form.number("begun_by") or since
-            ids, rest_after = visit.matching(self._action, filter, form.number("after"), begun_by)
+            filter, begun_by = filter_of(filters, ctx), form.number("begun_by") or since
+            ids, rest_after = ctx.matching(self._action, filter, form.number("after"), begun_by)
         options = self._options | {"per_second": self._pace, "unchanged_since": since}
         if self._action == "purge":  # Without a note, it would also take those that have only that of their purge.
             options["note"] = "any"
@@ -148,13 +148,13 @@ class _Request:
                 refused[result.reason].append(result)
         listed = [each for group in (done, *refused.values()) for each in group[:_MOST_LISTED]]
         as_of, is_alone = since or (results[0].as_of if results else None), form.has("alone") and len(ticked) == 1
-        back = visit.url_of("executions", ticked[0]) if is_alone else visit.url("executions", **filters)
+        back = ctx.url_of("executions", ticked[0]) if is_alone else ctx.url("executions", **filters)
         executions, accepted = self._executions(listed), [result.id for result in done]
         return render(
-            visit,
+            ctx,
             "action.html",
             409 if conflict else 422 if form.errors else 200,
-            now=visit.ledger.now(),
+            now=ctx.ledger.now(),
             action=self._action,
             is_repair=self._action in _REPAIRS,
             form=form,
@@ -167,7 +167,7 @@ class _Request:
             executions=executions,
             pauses=self._pauses(executions, is_all=len(listed) == len(results)),
             steps=_steps_in(results),
-            undo=visit.ledger.plan(ids[0]) if self._action == "undo" and len(ids) == len(done) == 1 else None,
+            undo=ctx.ledger.plan(ids[0]) if self._action == "undo" and len(ids) == len(done) == 1 else None,
             corrected=len(corrections.keys() & accepted),
             unselected=sorted(corrections.keys() - set(ids)),
             back=back,
@@ -187,10 +187,10 @@ class _Request:
         if self._action not in (*_REPAIRS, "undo"):
             return []
         flows = {None, *(each.flow for each in listed.values())}
-        return [each for each in self._visit.ledger.pauses() if each.flow in flows or not is_all]
+        return [each for each in self._ctx.ledger.pauses() if each.flow in flows or not is_all]
 
     def _executions(self, results: Sequence[BulkResult]) -> dict[str, Execution]:
-        return {each.id: self._visit.ledger.get(each.id) for each in results if each.reason != UNKNOWN_EXECUTION}
+        return {each.id: self._ctx.ledger.get(each.id) for each in results if each.reason != UNKNOWN_EXECUTION}
 
 
 def _steps_in(results: Sequence[BulkResult]) -> list[str]:

@@ -13,7 +13,7 @@ from ....domain.enums import LIVE
 from ....projections.views.outlook import Outlook
 from ....projections.views.records import Execution
 from ....projections.views.timeline import Entry
-from ..visits import Auditor, Named, Visit
+from ..request_context import Auditor, Named, RequestContext
 from .groups import group_of
 from .pictures import time_axis
 from .progress import BULK_COMMAND
@@ -28,12 +28,12 @@ _INPUTS = ("ExecutionStarted", "InputCompleted", "InputCorrected")
 
 
 @router.get("/executions/{name}/payload")
-def payload_file(visit: Auditor, id: Named, position: int | None = None, step: str | None = None) -> Response:
+def payload_file(ctx: Auditor, id: Named, position: int | None = None, step: str | None = None) -> Response:
     """The whole of a value that the page shows only the beginning of."""
     if step is None:
-        found = [entry.payload for entry in visit.ledger.timeline(id, position) if entry.position == position]
+        found = [entry.payload for entry in ctx.ledger.timeline(id, position) if entry.position == position]
     else:
-        found = [output for name, output in visit.ledger.get(id, position).outputs.items() if name == step]
+        found = [output for name, output in ctx.ledger.get(id, position).outputs.items() if name == step]
     if not found:
         raise HTTPException(404, "This execution has no such value.")
     headers = {"Content-Disposition": 'attachment; filename="payload.json"'}
@@ -42,15 +42,15 @@ def payload_file(visit: Auditor, id: Named, position: int | None = None, step: s
 
 @router.get("/executions/{name:path}")
 def execution_page(
-    visit: Auditor, id: Named, at: int | None = None, page: Annotated[int | None, Query(ge=1)] = None
+    ctx: Auditor, id: Named, at: int | None = None, page: Annotated[int | None, Query(ge=1)] = None
 ) -> Response:
-    ledger, zone = visit.ledger, visit.zone
+    ledger, zone = ctx.ledger, ctx.zone
     timeline = ledger.timeline(id, zone=zone)
     # Read at one position, so that the parts of the page agree while a worker moves it on.
     seen = timeline if at is None else ledger.timeline(id, at, zone=zone)
     position = seen[-1].position
     execution = ledger.get(id, position, zone=zone)
-    outlook, now = ledger.outlook(id, at, zone=zone), now_of(visit) if at is None else seen[-1].at
+    outlook, now = ledger.outlook(id, at, zone=zone), now_of(ctx) if at is None else seen[-1].at
     began = next((each.position for each in reversed(seen) if each.event == "AttemptStarted"), position)
     flow = ledger.flow(execution.flow, began)
     # A plan and the children's statuses can be had only for the present.
@@ -64,7 +64,7 @@ def execution_page(
     page = min(page or later // ENTRIES_PER_PAGE + 1, pages)
     end = len(timeline) - (page - 1) * ENTRIES_PER_PAGE
     return render(
-        visit,
+        ctx,
         "execution.html",
         now=now,
         pauses=ledger.pauses(execution.flow) if at is None else [],
@@ -77,7 +77,7 @@ def execution_page(
         axis=time_axis(execution, outlook, now),
         steps=step_rows(execution, flow, seen, standing, outlook),
         has_undo=has_undo,
-        ways_round=_ways_round(visit, execution, outlook) if at is None else {},
+        ways_round=_ways_round(ctx, execution, outlook) if at is None else {},
         standing=standing,
         uncertain=plan.uncertain if plan else [],
         signal=signal_form(execution, seen) if at is None else None,
@@ -94,9 +94,9 @@ def execution_page(
     )
 
 
-def _ways_round(visit: Visit, execution: Execution, outlook: Outlook) -> dict[str, str]:
+def _ways_round(ctx: RequestContext, execution: Execution, outlook: Outlook) -> dict[str, str]:
     """For each refusal that a chosen step or a new input would lift, what to do."""
-    ledger, ways = visit.ledger, {}
+    ledger, ways = ctx.ledger, {}
     if "rerun" in outlook.refusals and execution.failure:
         first = ledger.flow(execution.flow).definition.steps[0].name
         if ledger.plan(execution.id, from_step=first).refusal is None:

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from ....domain.enums import ErrorKind, Reason, Status
 from ....domain.errors import InvalidArgument, UnknownExecution
 from ....projections.views.records import Summary
-from ...sql.queries.list_queries import Count, Filter, has_cause
-from ..visits import Auditor, Visit, see_other
+from ...sql.queries.list_queries import Count, Filter, by_status, has_cause
+from ..request_context import Auditor, RequestContext, see_other
 from .filters import TAGS, Chosen, check_all_used, chosen_in, filter_of
 from .rendering import now_of, page_router, render
 
@@ -20,9 +20,9 @@ _MOST_SUGGESTIONS = 200
 
 
 @router.get("/executions")
-def executions_page(visit: Auditor, q: str = "", older: int | None = None, newer: int | None = None) -> Response:
-    ledger, chosen = visit.ledger, chosen_in(visit.request.query_params)
-    if found := _search(visit, q, chosen):
+def executions_page(ctx: Auditor, q: str = "", older: int | None = None, newer: int | None = None) -> Response:
+    ledger, chosen = ctx.ledger, chosen_in(ctx.request.query_params)
+    if found := _search(ctx, q, chosen):
         return found
     filter = Filter()
     rows: list[Summary] = []
@@ -31,21 +31,20 @@ def executions_page(visit: Auditor, q: str = "", older: int | None = None, newer
     if q.strip():
         complaint = f"No execution has “{q}” as its id, lookup value or error type. For a label, type name=value."
     try:
-        check_all_used(visit.request.query_params, "q")
-        filter = filter_of(chosen, visit)
+        check_all_used(ctx.request.query_params, "q")
+        filter = filter_of(chosen, ctx)
         if not complaint:
-            rows, has_more = visit.page(filter, PAGE, newer or older, oldest_first=bool(newer))
+            rows, has_more = ctx.page(filter, PAGE, newer or older, oldest_first=bool(newer))
         counts = ledger.counts(filter["flow"])
-        for count in counts:
-            totals[count.status] += count.executions * has_cause(filter, count.step, count.error, count.error_status)
+        totals = by_status(each for each in counts if has_cause(filter, each.step, each.error, each.error_status))
     except InvalidArgument as error:
         complaint = str(error)
     # Counts are kept by flow, status and cause. Counting by anything else would grow with the ledger.
     countable = not (complaint or any(chosen[name] for name in (*TAGS, "since", "until")))
     return render(
-        visit,
+        ctx,
         "executions.html",
-        now=now_of(visit),
+        now=now_of(ctx),
         pauses=ledger.pauses(chosen["flow"][-1] if chosen["flow"] else None),
         rows=rows[::-1] if newer else rows,
         chosen=chosen,
@@ -64,24 +63,24 @@ def executions_page(visit: Auditor, q: str = "", older: int | None = None, newer
     )
 
 
-def _search(visit: Visit, words: str, chosen: Chosen) -> Response | None:
+def _search(ctx: RequestContext, words: str, chosen: Chosen) -> Response | None:
     """An id opens its execution. Other words become the first filter that they could be and that finds any."""
     for id in dict.fromkeys((words, words.strip())) if words else ():
         with suppress(UnknownExecution):
-            return see_other(visit.url_of("executions", visit.ledger.get(id).id))
+            return see_other(ctx.url_of("executions", ctx.ledger.get(id).id))
     if not (words := words.strip()):
         return None
-    fields = sorted({field for flow in visit.ledger.flows() for field in flow.definition.lookup})
+    fields = sorted({field for flow in ctx.ledger.flows() for field in flow.definition.lookup})
     name, is_pair, _ = words.partition("=")
     pairs = [("lookup", words)] * (name in fields) + [("label", words)] if is_pair else []
     values = [("lookup", f"{field}={words}") for field in fields]
     for kind, value in (*pairs, *values, ("reason", words), ("error_type", words)):
         with suppress(InvalidArgument):
-            if visit.ledger.list(limit=1, **filter_of({name: [] for name in chosen} | {kind: [value]}, visit)):
-                return _filtered_by(visit, chosen, kind, value)
-    return _filtered_by(visit, chosen, *pairs[0]) if pairs else None
+            if ctx.ledger.list(limit=1, **filter_of({name: [] for name in chosen} | {kind: [value]}, ctx)):
+                return _filtered_by(ctx, chosen, kind, value)
+    return _filtered_by(ctx, chosen, *pairs[0]) if pairs else None
 
 
-def _filtered_by(visit: Visit, chosen: Chosen, kind: str, value: str) -> Response:
+def _filtered_by(ctx: RequestContext, chosen: Chosen, kind: str, value: str) -> Response:
     others = [each for each in chosen[kind] if "=" in each and each.partition("=")[0] != value.partition("=")[0]]
-    return see_other(visit.url("executions", **chosen | {kind: [*others, value]}))
+    return see_other(ctx.url("executions", **chosen | {kind: [*others, value]}))

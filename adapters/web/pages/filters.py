@@ -7,7 +7,7 @@ from ....domain.errors import InvalidArgument, nearest
 from ....domain.moments import parse_moment
 from ....domain.names import parse_labels, parse_lookup
 from ...sql.queries.list_queries import Filter
-from ..visits import Visit
+from ..request_context import RequestContext
 from .rendering import now_of
 
 Chosen = dict[str, list[str]]
@@ -29,10 +29,10 @@ def check_all_used(query: QueryParams, *others: str) -> None:
             raise InvalidArgument(f"The list has no filter {name[:80]!r}.{nearest(name, _NAMES)}")
 
 
-def filter_of(chosen: Chosen, visit: Visit) -> Filter:
+def filter_of(chosen: Chosen, ctx: RequestContext) -> Filter:
     one = {name: values[-1] for name, values in chosen.items() if values}
     since, until = (
-        parse_moment(one[name], now_of(visit), visit.zone) if name in one else None for name in ("since", "until")
+        parse_moment(one[name], now_of(ctx), ctx.zone) if name in one else None for name in ("since", "until")
     )
     return Filter(
         flow=one.get("flow"),

@@ -10,7 +10,7 @@ from starlette.datastructures import UploadFile
 from ....domain.errors import InvalidArgument
 from ...files.exact_json import parse_json
 from ...ledger.actions import note_payload
-from ..visits import Visit
+from ..request_context import RequestContext
 
 EDITED_SINCE_PREVIEW = "Nothing was done, since the form was edited after its preview. Read this one, then confirm."
 
@@ -23,9 +23,9 @@ class Form:
         self.errors: dict[str, str] = {}
 
     @classmethod
-    def sent_by(cls, visit: Visit) -> "Form":
+    def sent_by(cls, ctx: RequestContext) -> "Form":
         """Browsers send every line break as CRLF, whatever was typed."""
-        texts = ((name, value) for name, value in visit.form.items() if not isinstance(value, UploadFile))
+        texts = ((name, value) for name, value in ctx.form.items() if not isinstance(value, UploadFile))
         return cls({name: value.replace("\r\n", "\n") for name, value in texts})
 
     def text(self, name: str) -> str:

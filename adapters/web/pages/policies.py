@@ -12,7 +12,7 @@ from ....domain.policy.contradictions import examine, handler_problem
 from ....domain.policy.model import Policy
 from ....domain.wording.policies import describe_policy, slots
 from ..access import Role
-from ..visits import Admin, Auditor, Named, Visit, see_other
+from ..request_context import Admin, Auditor, Named, RequestContext, see_other
 from . import policy_form
 from .forms import Form
 from .policy_errors import NOWHERE, ErrorPlacer
@@ -26,24 +26,24 @@ _MOST_WAITS = 16
 
 
 @router.get("/flows/{name}/policy")
-def policy_page(visit: Auditor, name: Named, preset: str = "") -> Response:
-    return _Editor(visit, name).begin(preset)
+def policy_page(ctx: Auditor, name: Named, preset: str = "") -> Response:
+    return _Editor(ctx, name).begin(preset)
 
 
 @router.post("/flows/{name}/policy")
-def policy_form_sent(visit: Admin, name: Named) -> Response:
-    visit.require(Role.ADMIN, "set_policy")
-    return _Editor(visit, name).go_on()
+def policy_form_sent(ctx: Admin, name: Named) -> Response:
+    ctx.require(Role.ADMIN, "set_policy")
+    return _Editor(ctx, name).go_on()
 
 
 @router.get("/default-policy")
-def default_policy_page(visit: Auditor, preset: str = "") -> Response:
-    return _Editor(visit, None).begin(preset)
+def default_policy_page(ctx: Auditor, preset: str = "") -> Response:
+    return _Editor(ctx, None).begin(preset)
 
 
 @router.post("/default-policy")
-def default_policy_form_sent(visit: Admin) -> Response:
-    return _Editor(visit, None).go_on()
+def default_policy_form_sent(ctx: Admin) -> Response:
+    return _Editor(ctx, None).go_on()
 
 
 def in_words(policy: Policy) -> dict[str, Any]:
@@ -53,10 +53,10 @@ def in_words(policy: Policy) -> dict[str, Any]:
 class _Editor:
     """One request's work on the form. Without a flow's name, it edits the default."""
 
-    def __init__(self, visit: Visit, name: str | None) -> None:
-        self._visit = visit
-        self._flow = None if name is None else visit.ledger.flow(name)
-        self._in_force = self._flow.policy if self._flow else visit.ledger.default_policy
+    def __init__(self, ctx: RequestContext, name: str | None) -> None:
+        self._ctx = ctx
+        self._flow = None if name is None else ctx.ledger.flow(name)
+        self._in_force = self._flow.policy if self._flow else ctx.ledger.default_policy
         self._values, self._form = policy_form.values_of(self._in_force), Form({})
         self._chosen, self._preset, self._ranges = "", preset_of(self._in_force), self._in_force.ranges
         self._meanwhile: dict[str, Any] | None = None
@@ -66,30 +66,30 @@ class _Editor:
         return self._page(self._checked())
 
     def go_on(self) -> Response:
-        visit = self._visit
-        self._values, self._form = policy_form.values_in(visit.form), Form.sent_by(visit)
-        self._choose(visit.field("preset"))
+        ctx = self._ctx
+        self._values, self._form = policy_form.values_in(ctx.form), Form.sent_by(ctx)
+        self._choose(ctx.field("preset"))
         self._take_in_other_edits()
-        self._start_from(visit.field("start_from"))
+        self._start_from(ctx.field("start_from"))
         policy, note = self._checked(), self._form.note()
-        if visit.field("do") != "save" or policy is None or self._form.errors or self._meanwhile:
+        if ctx.field("do") != "save" or policy is None or self._form.errors or self._meanwhile:
             return self._page(policy)
         try:
             return self._save(policy, note)
         except Conflict:
             # It was edited since this request read it.
-            return _Editor(visit, self._flow.name if self._flow else None).go_on()
+            return _Editor(ctx, self._flow.name if self._flow else None).go_on()
         except (InvalidArgument, OutsideScope) as error:
             self._form.errors.setdefault(*self._placer().placed(str(error)))
             return self._page(policy)
 
     def _save(self, policy: Policy, note: str | None) -> Response:
-        visit, flow = self._visit, self._flow
+        ctx, flow = self._ctx, self._flow
         if flow is None:
-            visit.ledger.set_default_policy(policy, visit.by, note, expected=self._in_force)
-            return see_other(visit.url("flows"))
-        visit.ledger.set_policy(flow.name, policy, visit.by, note, expected_version=flow.version)
-        return see_other(visit.url_of("flows", flow.name))
+            ctx.ledger.set_default_policy(policy, ctx.by, note, expected=self._in_force)
+            return see_other(ctx.url("flows"))
+        ctx.ledger.set_policy(flow.name, policy, ctx.by, note, expected_version=flow.version)
+        return see_other(ctx.url_of("flows", flow.name))
 
     def _choose(self, preset: str) -> None:
         """Another preset brings its own ranges. The one in force keeps the installation's."""
@@ -109,16 +109,16 @@ class _Editor:
 
     def _take_in_other_edits(self) -> None:
         """What others have saved since the form was drawn stays, wherever nothing else was typed."""
-        visit, flow, version = self._visit, self._flow, self._visit.number("version") or 0
+        ctx, flow, version = self._ctx, self._flow, self._form.number("version") or 0
         drawn_from = self._in_force if flow is None or flow.version == version else Policy()
         with suppress(ValidationError):
-            drawn_from = Policy.model_validate_json(visit.field("drawn_from"))
+            drawn_from = Policy.model_validate_json(ctx.field("drawn_from"))
         if drawn_from == self._in_force:
             return
         before, saved = policy_form.values_of(drawn_from), policy_form.values_of(self._in_force)
         self._values = policy_form.merged(before, self._values, saved)
         by_both = {*policy_form.changed(before, saved)} & {*policy_form.changed(saved, self._values)}
-        history = visit.ledger.flow_history(flow.name) if flow else []
+        history = ctx.ledger.flow_history(flow.name) if flow else []
         self._meanwhile = {
             "differences": policy_form.differences(drawn_from, self._in_force),
             "edits": [
@@ -151,9 +151,9 @@ class _Editor:
             errors = list(placer.of(error))
         else:
             texts = examine(policy, flow.definition.steps if flow else None).contradictions
-            may_be_hidden = self._visit.is_scoped and policy.on_error_flow == self._in_force.on_error_flow
+            may_be_hidden = self._ctx.is_scoped and policy.on_error_flow == self._in_force.on_error_flow
             if policy.on_error_flow and not may_be_hidden:
-                known = self._visit.ledger.flow_names()
+                known = self._ctx.ledger.flow_names()
                 texts += filter(None, [handler_problem(policy, flow.name if flow else None, known)])
             errors = list(map(placer.placed, texts))
         for name, text in errors:
@@ -161,7 +161,7 @@ class _Editor:
         return policy
 
     def _page(self, policy: Policy | None) -> Response:
-        visit, flow, errors = self._visit, self._flow, self._form.errors
+        ctx, flow, errors = self._ctx, self._flow, self._form.errors
         preview: dict[str, Any] = {"policy": None, "what_if": None, "never_apply": [], "sentences": []}
         if policy:
             preview |= in_words(policy)
@@ -169,11 +169,11 @@ class _Editor:
             preview["never_apply"] = list(map(self._placer().in_plain_words, never_apply))
             preview["differences"] = policy_form.differences(self._in_force, policy)
             if flow and policy != flow.policy:
-                preview["what_if"] = visit.ledger.what_if(flow.name, policy, limit=WHAT_IF_EXECUTIONS, zone=visit.zone)
-        is_sent = visit.request.method == "POST"
-        is_refused = is_sent and visit.field("do") == "save"
+                preview["what_if"] = ctx.ledger.what_if(flow.name, policy, limit=WHAT_IF_EXECUTIONS, zone=ctx.zone)
+        is_sent = ctx.request.method == "POST"
+        is_refused = is_sent and ctx.field("do") == "save"
         return render(
-            visit,
+            ctx,
             "policy.html",
             409 if is_refused and self._meanwhile else 422 if is_sent and errors else 200,
             flow=flow,
@@ -190,6 +190,6 @@ class _Editor:
             complaint=errors.pop(NOWHERE, ""),
             meanwhile=self._meanwhile,
             is_refused=is_refused,
-            is_live_preview=is_sent and not (visit.field("do") or visit.field("start_from")),
+            is_live_preview=is_sent and not (ctx.field("do") or ctx.field("start_from")),
             **preview,
         )

@@ -17,7 +17,7 @@ READ_ONLY = ("max_visits", "max_batch_bytes")
 _OTHER = "What a rerun does"
 _GROUPS = {
     "Schedule": "name reruns waits backoff max_wait jitter count_from count_per give_up_after retry_after_cap",
-    "Which errors": "only never",
+    "Selection errors": "only never",
     _OTHER: "",
     "Keeping data": "retention min_retention",
     "Undoing": "undo_on",

@@ -17,7 +17,7 @@ from starlette.responses import Response
 
 from ....domain.errors import UnknownExecution
 from ....scheduler.commands.executions import ALREADY_DONE, CHANGED_SINCE, BulkResult
-from ..visits import Auditor, Visit
+from ..request_context import Auditor, RequestContext
 from .filters import chosen_in
 from .forms import Form
 from .groups import group_of
@@ -33,14 +33,14 @@ _ROOM_FOR_IDS = 2500  # Characters. Proxies commonly refuse a response whose hea
 FOR_THE_REST = ("from_step", "new_keys", "per_second")
 
 
-def progress_url(visit: Visit, form: Form, results: Sequence[BulkResult], command_id: str | None) -> str:
+def progress_url(ctx: RequestContext, form: Form, results: Sequence[BulkResult], command_id: str | None) -> str:
     left = [each for each in results if not each.done and not (command_id and each.reason == ALREADY_DONE)]
     lengths = accumulate(len(quote_plus(each.id)) + len("&changed=") for each in left[:_MOST_NAMED])
     named = left[: sum(length <= _ROOM_FOR_IDS for length in lengths)]
     last_due_at = max((each.due_at for each in results if each.due_at), default=None)
     rest = {name: form.text(name) for name in FOR_THE_REST}
     rest |= {"after": form.text("rest_after"), "begun_by": form.text("begun_by") or form.text("as_of")}
-    return visit.url(
+    return ctx.url(
         "actions/progress",
         action=form.text("action"),
         command=command_id,
@@ -56,7 +56,7 @@ def progress_url(visit: Visit, form: Form, results: Sequence[BulkResult], comman
 
 @router.get("/actions/progress")
 def progress_page(
-    visit: Auditor,
+    ctx: Auditor,
     action: Literal["rerun", "replay", "cancel", "resolve", "undo", "preserve", "release", "purge"] = "rerun",
     command: str | None = None,
     done: Annotated[int, Query(ge=0)] = 0,
@@ -65,7 +65,7 @@ def progress_page(
     filters: str = "",
     after: int | None = None,
 ) -> Response:
-    ledger, query = visit.ledger, visit.request.query_params
+    ledger, query = ctx.ledger, ctx.request.query_params
     group, named = group_of(ledger, granted_by=command) if command else None, []
     given = [(cause, id) for cause, id in query.multi_items() if cause in ("changed", "refused")]
     for cause, id in given[:_MOST_NAMED]:
@@ -73,9 +73,9 @@ def progress_page(
             named.append((ledger.get(id), cause))
     rest = {name: query.get(name, "") for name in (*FOR_THE_REST, "action", "filters", "after", "begun_by")}
     return render(
-        visit,
+        ctx,
         "progress.html",
-        now=now_of(visit),
+        now=now_of(ctx),
         action=action,
         group=group,
         done=group.total if group else done,
@@ -87,7 +87,7 @@ def progress_page(
             for each in (ledger.pauses() if group and group.live else ())
             if each.flow is None or ledger.list(granted_by=command, flow=each.flow, limit=1)
         ],
-        lacks_worker=visit.offers("workers") and not ledger.workers(),
+        lacks_worker=ctx.offers("workers") and not ledger.workers(),
         rest=None if after is None else rest,
-        back=visit.url("executions", **chosen_in(QueryParams(filters))),
+        back=ctx.url("executions", **chosen_in(QueryParams(filters))),
     )

@@ -19,7 +19,7 @@ from ....projections.views.records import FlowInfo, traceback_in
 from ....projections.views.timeline import Entry
 from ..access import Role
 from ..guards import FORM_COOKIE, FORM_FIELD, PageRoute
-from ..visits import Visit
+from ..request_context import RequestContext
 
 STATIC = Path(__file__).parent.parent / "static"
 EXCERPT_BYTES = 4000
@@ -36,30 +36,28 @@ def page_router() -> APIRouter:
     return APIRouter(route_class=PageRoute, include_in_schema=False)
 
 
-def render(visit: Visit, template: str, status_code: int = 200, **context: Any) -> Response:
-    known = visit.request.cookies.get(FORM_COOKIE)
+def render(ctx: RequestContext, template: str, status_code: int = 200, **context: Any) -> Response:
+    known = ctx.request.cookies.get(FORM_COOKIE)
     token = known or secrets.token_urlsafe(24)
-    context |= {"visit": visit, "form_field": FORM_FIELD, "form_token": token}
-    context["exported_at"] = visit.ledger.exported_at() if visit.user else None
+    context |= {"ctx": ctx, "form_field": FORM_FIELD, "form_token": token}
+    context["exported_at"] = ctx.ledger.exported_at() if ctx.user else None
     if "pauses" not in context and isinstance(flow := context.get("flow"), FlowInfo):
-        context["pauses"] = visit.ledger.pauses(flow.name)  # They bear on every page about one flow.
+        context["pauses"] = ctx.ledger.pauses(flow.name)  # They bear on every page about one flow.
     page = _templates().get_template(template).render(context)
     response = HTMLResponse(page.encode(errors="backslashreplace"), status_code)
     if not known:
-        set_cookie(visit, response, FORM_COOKIE, token)
+        set_cookie(ctx, response, FORM_COOKIE, token)
     return response
 
 
-def now_of(visit: Visit) -> datetime:
+def now_of(ctx: RequestContext) -> datetime:
     """An export's present is where its log ends."""
-    return visit.ledger.exported_at() or visit.ledger.now()
+    return ctx.ledger.exported_at() or ctx.ledger.now()
 
 
-def set_cookie(visit: Visit, response: Response, name: str, value: str, seconds: int | None = None) -> None:
+def set_cookie(ctx: RequestContext, response: Response, name: str, value: str, seconds: int | None = None) -> None:
     """Lax, so that a link to an execution in a chat or an alert opens signed in."""
-    response.set_cookie(
-        name, value, seconds, path=visit.root or "/", secure=visit.is_https, httponly=True, samesite="lax"
-    )
+    response.set_cookie(name, value, seconds, path=ctx.root or "/", secure=ctx.is_https, httponly=True, samesite="lax")
 
 
 def brief(seconds: float) -> str:
@@ -92,14 +90,14 @@ def _relative(context: Context, moment: datetime) -> str:
 
 @jinja2.pass_context
 def _local(context: Context, moment: datetime, format: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
-    return moment.astimezone(context["visit"].zone).strftime(format)
+    return moment.astimezone(context["ctx"].zone).strftime(format)
 
 
 @jinja2.pass_context
 def _for_time_field(context: Context, moment: datetime) -> str:
     """An address may have "yesterday", which such a field would drop."""
     try:
-        return moment.astimezone(context["visit"].zone).replace(tzinfo=None).isoformat(timespec="minutes")
+        return moment.astimezone(context["ctx"].zone).replace(tzinfo=None).isoformat(timespec="minutes")
     except OverflowError:
         return ""
 

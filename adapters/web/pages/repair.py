@@ -11,7 +11,7 @@ from ....projections.views.plan import Plan
 from ....projections.views.records import Execution
 from ....scheduler.commands.executions import ALREADY_DONE, BulkResult
 from ...ledger.repairing import Correction
-from ..visits import Named, Operator, Visit, see_other
+from ..request_context import Named, Operator, RequestContext, see_other
 from .forms import EDITED_SINCE_PREVIEW, Form, digest
 from .rendering import page_router, render
 
@@ -25,28 +25,28 @@ _OUTPUT = "output:"
 
 
 @router.get("/executions/{name}/repair")
-def repair_page(visit: Operator, id: Named, action: Action = "rerun", from_step: str = "") -> Response:
-    return _Repair(visit, id, Form({"action": action, "from_step": from_step})).page()
+def repair_page(ctx: Operator, id: Named, action: Action = "rerun", from_step: str = "") -> Response:
+    return _Repair(ctx, id, Form({"action": action, "from_step": from_step})).page()
 
 
 @router.post("/executions/{name}/repair")
-def repair_form_sent(visit: Operator, id: Named) -> Response:
-    form = Form.sent_by(visit)
-    repair = _Repair(visit, id, form)
+def repair_form_sent(ctx: Operator, id: Named) -> Response:
+    form = Form.sent_by(ctx)
+    repair = _Repair(ctx, id, form)
     if form.text("do") != "confirm" or form.errors:
         return repair.page()
     if form.text("previewed") != repair.digest or (as_of := form.previewed_at()) is None:
         return repair.page(EDITED_SINCE_PREVIEW)
     command_id = f"console-{digest(form.text('token'))}"
     result = repair.request(note=repair.note, unchanged_since=as_of, command_id=command_id)
-    if (result.done or result.reason == ALREADY_DONE) and (granted := visit.ledger.list(granted_by=command_id)):
-        return see_other(visit.url_of("executions", granted[0].id))
+    if (result.done or result.reason == ALREADY_DONE) and (granted := ctx.ledger.list(granted_by=command_id)):
+        return see_other(ctx.url_of("executions", granted[0].id))
     return repair.page(f"Nothing was done. {result.text}")
 
 
 class _Repair:
-    def __init__(self, visit: Visit, id: str, form: Form) -> None:
-        self._visit, self._id, self._form = visit, id, form
+    def __init__(self, ctx: RequestContext, id: str, form: Form) -> None:
+        self._ctx, self._id, self._form = ctx, id, form
         self._action: Action = "replay" if form.text("action") == "replay" else "rerun"
         self._correction = Correction(from_step=form.text("from_step") or None, input=self._edited_input())
         if self._action == "rerun":
@@ -67,25 +67,25 @@ class _Repair:
 
     def request(self, **options: Any) -> BulkResult:
         """The call for many, since it alone can be told to leave alone one that has changed."""
-        return self._visit.act_on_many(self._action, [self._id], **self._correction, **options)[0]
+        return self._ctx.act_on_many(self._action, [self._id], **self._correction, **options)[0]
 
     def page(self, conflict: str | None = None) -> Response:
-        visit, form = self._visit, self._form
+        ctx, form = self._ctx, self._form
         if conflict or (as_of := form.previewed_at()) is None:  # Taken before all that is shown is read.
-            as_of = visit.act_on_many(self._action, [self._id], dry_run=True)[0].as_of
-        execution = visit.ledger.get(self._id, zone=visit.zone)
+            as_of = ctx.act_on_many(self._action, [self._id], dry_run=True)[0].as_of
+        execution = ctx.ledger.get(self._id, zone=ctx.zone)
         input, plan = self._correction["input"], self._plan()
         if input is None and "input" not in form.errors and (form.has("input") or "shown" not in form.values):
             form.values |= {"input": _editable(execution), "shown": digest(execution.input)}
-        definition = visit.ledger.flow(execution.flow).definition
+        definition = ctx.ledger.flow(execution.flow).definition
         takers = definition.undo_steps.values() if execution.undoing else definition.steps
         given = self._correction.get("outputs") or {}
         return render(
-            visit,
+            ctx,
             "repair.html",
             422 if form.errors else 409 if conflict else 200,
             execution=execution,
-            pauses=visit.ledger.pauses(execution.flow),
+            pauses=ctx.ledger.pauses(execution.flow),
             action=self._action,
             form=form,
             steps=list(definition.places),
@@ -98,11 +98,11 @@ class _Repair:
 
     def _plan(self) -> Plan | None:
         """None if a field is at fault. Each is then tried alone, to find which."""
-        visit, form, correction = self._visit, self._form, self._correction
+        ctx, form, correction = self._ctx, self._form, self._correction
 
         def plan_with(field: str, part: Correction) -> Plan | None:
             with form.checking(field):
-                return visit.ledger.plan(self._id, replay=self._action == "replay", zone=visit.zone, **part)
+                return ctx.ledger.plan(self._id, replay=self._action == "replay", zone=ctx.zone, **part)
             return None
 
         if not form.errors and (plan := plan_with("", correction)):

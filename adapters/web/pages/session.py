@@ -2,13 +2,13 @@
 
 from starlette.responses import Response
 
-from ..visits import Auditor
+from ..request_context import Auditor
 from .rendering import page_router, render
 
 router = page_router()
 
 
 @router.get("/session")
-def session_page(visit: Auditor) -> Response:
+def session_page(ctx: Auditor) -> Response:
     """Opened in a tab of its own, it also leads through the sign-in, be that the console's or its host's."""
-    return render(visit, "session.html")
+    return render(ctx, "session.html")

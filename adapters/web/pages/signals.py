@@ -7,7 +7,7 @@ from starlette.responses import Response
 from ....domain.errors import NotAllowed
 from ....projections.views.records import Execution
 from ....projections.views.timeline import Entry
-from ..visits import Auditor, Named, Operator, see_other
+from ..request_context import Auditor, Named, Operator, see_other
 from .forms import Form, digest
 from .rendering import page_router, render
 
@@ -24,14 +24,14 @@ def signal_form(execution: Execution, entries: Sequence[Entry]) -> Form | None:
 
 
 @router.get("/executions/{name}/signal")
-def back_to_execution(visit: Auditor, id: Named) -> Response:
+def back_to_execution(ctx: Auditor, id: Named) -> Response:
     """A refused form leaves its address in the browser's history."""
-    return see_other(visit.url_of("executions", id))
+    return see_other(ctx.url_of("executions", id))
 
 
 @router.post("/executions/{name}/signal")
-def signal_form_sent(visit: Operator, id: Named) -> Response:
-    ledger, form, conflict = visit.ledger, Form.sent_by(visit), None
+def signal_form_sent(ctx: Operator, id: Named) -> Response:
+    ledger, form, conflict = ctx.ledger, Form.sent_by(ctx), None
     payload, note, key = form.json("payload"), form.note(), form.text("key")
     execution, entries = ledger.get(id), ledger.timeline(id)
     # A signal for a wait that is over would be kept, and would answer a later one that nobody has seen.
@@ -39,14 +39,14 @@ def signal_form_sent(visit: Operator, id: Named) -> Response:
     if is_open and not form.errors:
         try:
             with form.checking("payload"):
-                if ledger.signal(id, execution.waiting_for or "", payload, key, by=visit.by, note=note):
-                    return see_other(visit.url_of("executions", id))
+                if ledger.signal(id, execution.waiting_for or "", payload, key, by=ctx.by, note=note):
+                    return see_other(ctx.url_of("executions", id))
                 is_open, entries = False, ledger.timeline(id)
         except NotAllowed as refusal:
             conflict = str(refusal)
     if not is_open:
         answer = next((it for it in entries if it.event == "SignalReceived" and it.facts.get("key") == key), None)
-        if answer and not form.errors and (answer.by, answer.payload, answer.note) == (visit.by, payload, note):
-            return see_other(visit.url_of("executions", id))
+        if answer and not form.errors and (answer.by, answer.payload, answer.note) == (ctx.by, payload, note):
+            return see_other(ctx.url_of("executions", id))
         conflict = f"{answer.by} has answered this wait already." if answer else "This wait is over, or has its signal."
-    return render(visit, "signal.html", 409 if conflict else 422, id=id, form=form, conflict=conflict)
+    return render(ctx, "signal.html", 409 if conflict else 422, id=id, form=form, conflict=conflict)

@@ -65,7 +65,7 @@ class Console:
         return True
 
 
-class Visit:
+class RequestContext:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.console: Console = request.app.state.console
@@ -100,10 +100,6 @@ class Visit:
 
     def field(self, name: str) -> str:
         return str(self.form.get(name, ""))
-
-    def number(self, name: str) -> int | None:
-        text = self.field(name)
-        return int(text) if text.isdecimal() and len(text) < 19 else None
 
     def barred_from(self, needed: Role, method: str | None = None) -> str | None:
         """Why this user cannot do what needs that role, and that method of the ledger; None if they can."""
@@ -191,11 +187,11 @@ def see_other(url: str) -> RedirectResponse:
     return RedirectResponse(url, 303)
 
 
-def _visit_by(needed: Role) -> Callable[[Request], Awaitable[Visit]]:
-    async def checked(request: Request) -> Visit:
-        visit = Visit(request)
-        visit.require(needed)
-        return visit
+def _context_for(needed: Role) -> Callable[[Request], Awaitable[RequestContext]]:
+    async def checked(request: Request) -> RequestContext:
+        ctx = RequestContext(request)
+        ctx.require(needed)
+        return ctx
 
     return checked
 
@@ -209,7 +205,7 @@ async def _named(
     return exact or name
 
 
-Auditor = Annotated[Visit, Depends(_visit_by(Role.AUDITOR))]
-Operator = Annotated[Visit, Depends(_visit_by(Role.OPERATOR))]
-Admin = Annotated[Visit, Depends(_visit_by(Role.ADMIN))]
+Auditor = Annotated[RequestContext, Depends(_context_for(Role.AUDITOR))]
+Operator = Annotated[RequestContext, Depends(_context_for(Role.OPERATOR))]
+Admin = Annotated[RequestContext, Depends(_context_for(Role.ADMIN))]
 Named = Annotated[str, Depends(_named)]

@@ -17,15 +17,15 @@ from ..options import shared
 from ..output import console, heading, print_json, say, show, table, text
 from ..words import EVENT_STYLES, status_text
 from . import FILE
-from .story import CALLED_OFF, FLOW, PENDING, REFUSED, REPAIRED, RESCUED, TRIGGER, play
+from .scenario import CALLED_OFF, FLOW, PENDING, REFUSED, REPAIRED, RESCUED, TRIGGER, play
 
-_SCENES = {
+_TITLES = {
     RESCUED: "A rerun that succeeds",
     REFUSED: "A rerun refused",
     CALLED_OFF: "A rerun called off by an edit",
     REPAIRED: "A bad input repaired",
 }
-_TOLD = {
+_SHOWN = {
     "RerunScheduled",
     "RerunNotScheduled",
     "ManualRerunRefused",
@@ -35,7 +35,7 @@ _TOLD = {
 }
 
 
-def run_and_tell() -> None:
+def run_and_report() -> None:
     path = _empty_place()
     log = logging.getLogger("rerun_ledger")
     level = log.level
@@ -49,10 +49,10 @@ def run_and_tell() -> None:
             executions = [vars(each) | {"decisions": ledger.why(each.id)} for each in ledger.list(oldest_first=True)]
             return print_json({"db": f"sqlite:///{path.resolve()}", "executions": executions})
         say(f'The flow "{FLOW}" ran against a flaky HTTP service on this machine, with the clock fast-forwarded.')
-        for number, (id, title) in enumerate(_SCENES.items(), 1):
+        for number, (id, title) in enumerate(_TITLES.items(), 1):
             say()
             say(text(f"{number}. {title}", "bold"), f"  {id}, ", status_text(ledger.get(id).status))
-            _tell(ledger, id)
+            _show_events(ledger, id)
     return _suggest(path)
 
 
@@ -74,10 +74,10 @@ def _is_the_demos(path: Path) -> bool:
         return False
 
 
-def _tell(ledger: Ledger, id: str) -> None:
+def _show_events(ledger: Ledger, id: str) -> None:
     rows = []
     for entry in ledger.timeline(id, zone=shared.zone):
-        if entry.event in _TOLD:
+        if entry.event in _SHOWN:
             style, reason = EVENT_STYLES.get(entry.event, ""), entry.facts.get("reason")
             words = Text.assemble(text(entry.text), text(f" [{reason}]", style)) if reason else text(entry.text, style)
             rows.append((text(f"   {entry.at.astimezone(shared.zone):%H:%M}", "dim"), words))

@@ -8,7 +8,7 @@ from ...domain.times import plural, spoken_duration
 from .execution_text import show_acts
 from .ledgers import open_reader
 from .options import shared
-from .output import moment, print_json, say, show, table, text
+from .output import heading, moment, print_json, say, show, table, text
 from .parsing import Export, Since, Until, parse_period
 from .progress import progress_bars
 
@@ -127,8 +127,7 @@ def _show_what_if(found: "WhatIf") -> None:
 
 def _section(title: str, headings: tuple[str, ...], rows: list[tuple[object, ...]]) -> None:
     if rows:
-        say()
-        say(title, style="bold")
+        heading(title)
         show(table(headings, rows[:_ROWS_SHOWN]))
     if len(rows) > _ROWS_SHOWN:
         say(f"… and {len(rows) - _ROWS_SHOWN:,} more; --json has them all.", style="dim")
