@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from .errors import InvalidArgument, nearest, nearest_or_all
+from .errors import InvalidArgument, nearest_or_all
 from .names import checked_name
 from .values.payloads import decode, encode
 

@@ -2,13 +2,11 @@
 
 import gzip
 import zlib
-from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import orjson
 
-from ...domain.chain import SALT_BYTES
 from ..sql.log.payload_text import payload_from_text, payload_to_text
 
 FORMAT, VERSION = "rerun-ledger-archive", 1
@@ -54,7 +52,15 @@ def parsed(line: bytes) -> Archived:
     fields = orjson.loads(line)
     stream = fields["stream"]
     rows: list[Row] = [
-        (int(position), stream, version, name, state.encode(), bytes.fromhex(hash), payload_from_text(*rest) if rest else None)
+        (
+            int(position),
+            stream,
+            version,
+            name,
+            state.encode(),
+            bytes.fromhex(hash),
+            payload_from_text(*rest) if rest else None,
+        )
         for version, (position, name, state, hash, *rest) in enumerate(fields["events"], 1)
     ]
     if not rows:

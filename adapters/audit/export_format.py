@@ -3,7 +3,6 @@
 import io
 import os
 import re
-from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import IO, Any, NamedTuple
@@ -11,7 +10,6 @@ from typing import IO, Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
-from ...domain.chain import SALT_BYTES
 from ...domain.errors import DamagedLog, InvalidArgument
 from ...scheduler.writing.changes import Head
 from ..sql import schema
@@ -156,7 +154,7 @@ class ExportReader:
             if len(fields) == len(_FIELDS) + 1:
                 payload = payload_from_text(fields["encrypted"])
             elif len(fields) > len(_FIELDS):
-                payload = payload_from_text(fields["salt"], fields["payload"] or "")
+                payload = payload_from_text(fields["salt"], fields["payload"])
             sound = (
                 type(position) is type(version) is int
                 and 0 < position < 2**62

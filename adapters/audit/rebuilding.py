@@ -6,13 +6,12 @@ can simply be run again.
 """
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from ...domain.errors import NotAllowed
-from ...domain.events import Recorded
 from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState
 from ...projections.verification.past import Past
@@ -142,7 +141,9 @@ class Rebuild:
                 except StaleRead as conflict:
                     trying = [stream for stream in trying if stream not in conflict.keys]
             left, strays = list(set(left).difference(trying)), []
-            executions |= {stream: ExecutionState.of(history) for stream, history in self._store.read(left).all_readable().items()}
+            executions |= {
+                stream: ExecutionState.of(history) for stream, history in self._store.read(left).all_readable().items()
+            }
 
     def _drop_unusable_lanes(self) -> None:
         """First of all, since one of them fails every worker's look."""

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from ...domain.chain import SALT_BYTES
 from ...domain.errors import NotAllowed
+from ...domain.execution.state import ExecutionState
 from ...domain.flow.state import FlowState
 from ...projections.verification.problems import ProblemKind, Problems
 from ...scheduler.writing.changes import Changes, Head
@@ -26,7 +27,6 @@ from .comparing import Counts, Expected
 from .export_format import BadExport, File, Header, open_export
 from .lanes import maintenance_lanes
 from .log import Log, OnProgress
-from ...domain.execution.state import ExecutionState
 from .verifying import HistoryCheck, Verification, report
 
 logger = logging.getLogger("rerun_ledger")

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS
 
-from ...domain.errors import nearest, nearest_or_all
+from ...domain.errors import nearest_or_all
 
 SETTING = "RERUN_LEDGER"
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationError
 
-from ...domain.errors import InvalidArgument, MissingKey, nearest, nearest_or_all
+from ...domain.errors import InvalidArgument, MissingKey, nearest_or_all
 from ...domain.flow.schedule import Schedule
 from ...domain.flow.steps import StepSpec
 from ...domain.names import checked_name
@@ -147,8 +147,6 @@ def _add_step(flow: Flow, step: dict[str, Any]) -> None:
 
 def _check_keys(given: Mapping[str, Any], known: set[str]) -> None:
     for key in given.keys() - known:
-        raise InvalidArgument(
-            f"unknown option {key!r}.{nearest_or_all(key, sorted(known))}"
-        )
+        raise InvalidArgument(f"unknown option {key!r}.{nearest_or_all(key, sorted(known))}")
     if type(given.get("timeout")) in (int, float):
         parse_duration(given["timeout"])  # In Python a number means seconds. In a file its unit would be a guess.

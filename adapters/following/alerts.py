@@ -90,7 +90,7 @@ def _alert_of(store: SqlStore, recorded: e.Recorded) -> Alert | None:
         of_flow = entry.at, entry.by, entry.flow, vars(event).get("execution"), dict[str, str](), None, entry.text
         return Alert(entry.position, "switched_off" if isinstance(event, e.FlowSwitchedOff) else "retention", *of_flow)
     try:
-        started = ExecutionState.of(_start_and_labels(store, recorded))
+        started = ExecutionState.fold(None, _start_and_labels(store, recorded))
     except DamagedLog as error:
         started = store.histories.stand_in(recorded.originator_id, error)
     assert started is not None

@@ -17,7 +17,7 @@ from ...projections.views.records import PauseInfo
 from ...projections.views.running import running_steps
 from ...scheduler.writing.unit_of_work import UnitOfWork
 from .core import Core
-from .reading import AsOf, states_in, history_and_end, up_to, workers
+from .reading import AsOf, history_and_end, states_in, up_to, workers
 from .summaries import lost_among
 
 MAX_ACTIVITY_HOURS = 24 * 366

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any, TypedDict
 
 from ...domain.enums import Reason, Status
-from ...domain.errors import InvalidArgument, RerunRefused, nearest, nearest_or_all
+from ...domain.errors import InvalidArgument, RerunRefused, nearest_or_all
 from ...domain.execution import repairs
 from ...domain.execution.planning import standing_effects, uncertain_effects
 from ...domain.execution.repairs import Asking, Repair

@@ -13,9 +13,10 @@ def payload_to_text(payload: bytes) -> tuple[str] | tuple[str, str]:
     return payload[:SALT_BYTES].hex(), payload[SALT_BYTES:].decode()
 
 
-def payload_from_text(first: str, json: str | None = None) -> bytes:
-    if json is None:
-        return PREFIX + b64decode(first, validate=True)
-    if len(salt := bytes.fromhex(first)) != SALT_BYTES:
+def payload_from_text(*parts: str) -> bytes:
+    if len(parts) == 1:
+        return PREFIX + b64decode(parts[0], validate=True)
+    salt, json = bytes.fromhex(parts[0]), parts[1]
+    if len(salt) != SALT_BYTES:
         raise ValueError("Its salt has the wrong length.")
     return salt + json.encode()
