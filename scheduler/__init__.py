@@ -1,1 +1,1 @@
-"""The loop, the batching writer, leases and step running. It sees the database through `store`."""
+"""The loop, the batching writer, leases and step running. It sees the database through `ports`."""

@@ -36,13 +36,13 @@ class Runtime:
         listeners: Sequence[CommitListener],
     ) -> None:
         self.pid = os.getpid()
-        self._alarm, self._listeners = threading.Event(), listeners
+        self._wakeup, self._listeners = threading.Event(), listeners
         self._commit_log = CommitLog()
         self.writer = Writer(store, self._committed)
         self.worker_lease = WorkerLease(self.writer, registry, lease, isinstance(clock, ManualClock))
         self.runner = Runner(registry, hooks, store.ledger_id, clock, self._wake, BlockedSteps())
         self.ticker = Ticker(self.writer, self.worker_lease, self.runner, registry)
-        self.loop = WorkerLoop(store, self.ticker, self.runner, self._alarm)
+        self.loop = WorkerLoop(store, self.ticker, self.runner, self._wakeup)
         self.external_claims = ExternalClaims(self.writer, self.worker_lease)
         self._watchers: dict[threading.Event, str] = {}
         if isinstance(clock, ManualClock):
@@ -61,13 +61,13 @@ class Runtime:
         return len(self._watchers)
 
     @contextmanager
-    def watching(self, stream: str, signal: threading.Event) -> Iterator[None]:
-        """Sets `signal` when a commit of this process brings the execution to rest."""
-        self._watchers[signal] = stream
+    def watching(self, stream: str, rested: threading.Event) -> Iterator[None]:
+        """Sets `rested` when a commit of this process brings the execution to rest."""
+        self._watchers[rested] = stream
         try:
             yield
         finally:
-            del self._watchers[signal]
+            del self._watchers[rested]
 
     def close(self) -> None:
         if self.pid == os.getpid():
@@ -83,17 +83,17 @@ class Runtime:
         self.look_afresh()
 
     def _wake(self) -> None:
-        if not self._alarm.is_set():
-            self._alarm.set()
+        if not self._wakeup.is_set():
+            self._wakeup.set()
 
     def _committed(self, work: UnitOfWork) -> None:
         if work.made_work_due:
             self.loop.expect_work()
         if self._watchers:
             ended = {recorded.originator_id for recorded in work.records if type(recorded.event) in e.ENDINGS}
-            for signal, stream in list(self._watchers.items()):
+            for rested, stream in list(self._watchers.items()):
                 if stream in ended:
-                    signal.set()
+                    rested.set()
         self._commit_log.write(work.records, work.outlines)
         for listener in self._listeners:
             try:

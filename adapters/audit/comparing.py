@@ -53,7 +53,7 @@ class Expected:
     def __init__(self, executions: Iterable[ExecutionState] = ()) -> None:
         self.listing: dict[int, ListingRow] = {}
         self.due: dict[int, DueRow] = {}
-        self.batches: dict[str, int] = {}  # The lanes of those that may need tending.
+        self.batches: dict[str, int] = {}  # The lanes of those that may have children to start or join.
         self.labels: set[tuple[str, int]] = set()
         self._rate_places: list[RatePlace] = []
         for execution in executions:

@@ -10,6 +10,7 @@ from kombu import Queue
 
 from ...domain.errors import InvalidArgument, LedgerError
 from ...domain.names import checked_name
+from ...domain.numbers import checked_whole_number
 from ..following.targets import targets_of
 from ..ledger import Ledger, core_of
 from ..ledger.core import Core
@@ -33,8 +34,7 @@ class CeleryEngine:
     ) -> None:
         if not isinstance(ledger, Ledger):
             raise InvalidArgument(f"Expected a Ledger, got {ledger!r}. For an AsyncLedger, pass its `sync`.")
-        if not isinstance(max_hints, int) or max_hints < 1:
-            raise InvalidArgument(f"max_hints must be a whole number of at least 1, got {max_hints!r}.")
+        checked_whole_number(max_hints, "max_hints", 1)
         self._ledger, self._app, self._max_hints = ledger, app, max_hints
         self._queue_name = checked_name(queue, "A queue's name")
         self._slots: dict[int, Slots] = {}  # By process: a forked child makes its own.

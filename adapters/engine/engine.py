@@ -13,6 +13,7 @@ from ...domain.execution.outcomes import MAX_LOOP_ITEMS, Filtered, Listed, Outco
 from ...domain.execution.results import END
 from ...domain.flow.steps import StepSpec
 from ...domain.names import checked_name
+from ...domain.numbers import checked_whole_number
 from ...domain.values.payloads import encode
 from ...scheduler.claiming.assignments import Assignment
 from ...scheduler.claiming.claimants import Claimant
@@ -59,8 +60,7 @@ class Engine:
 
     def claim(self, limit: int = 1) -> list[Job]:
         """The first step of up to `limit` due attempts; none if nothing is due. It also recovers lost claims."""
-        if not isinstance(limit, int) or not 1 <= limit <= MAX_CLAIM:
-            raise InvalidArgument(f"limit must be a whole number from 1 to {MAX_CLAIM}, got {limit!r}.")
+        checked_whole_number(limit, "limit", 1, MAX_CLAIM)
         claimed = self._claims().claim(self._executor, self._claimant(limit))
         return [Job.of(each, self._ledger_id) for each in claimed]
 

@@ -34,7 +34,7 @@ log = logging.getLogger("rerun_ledger")
 Location = str | os.PathLike[str]
 DEFAULT_AGE = "90d"
 
-TEND_SECONDS, ARCHIVE_SECONDS = 60.0, 600.0
+MAINTENANCE_SECONDS, ARCHIVE_SECONDS = 60.0, 600.0
 """How often a worker applies retention to the archive, and how often it archives. Lower makes more, smaller files."""
 
 _READER_SECONDS = 1.0
@@ -77,7 +77,7 @@ def archive(
     asked, payload = Archiving(checked_location(to), parse_duration(older_than)), note_payload(note)
     head, report = core.store.head().position, progress or no_progress
     adopted = ownership.adopt(core.store.archive, asked.location) if adopt else 0
-    tend(core)  # First, so that what it brings back to purge leaves again.
+    maintain_archive(core)  # First, so that what it brings back to purge leaves again.
     mover = _mover(core, asked, by, payload, is_routine=False)
     for position in mover.run():
         report("Archiving", min(position, head), head)
@@ -85,7 +85,7 @@ def archive(
     return replace(mover.result, adopted=adopted)
 
 
-def tend(core: Core, stop: threading.Event | None = None) -> None:
+def maintain_archive(core: Core, stop: threading.Event | None = None) -> None:
     """Applies retention to the archive, and removes the copies that are no longer needed. It logs what it cannot do."""
     if not core.store.archive.exists():
         return
@@ -102,10 +102,12 @@ def tend(core: Core, stop: threading.Event | None = None) -> None:
 
 
 @contextmanager
-def tending(core: Core, asked: Archiving | None) -> Iterator[None]:
+def archive_maintenance(core: Core, asked: Archiving | None) -> Iterator[None]:
     """For a worker. It has a thread of its own, so that slow storage holds up no step."""
     stop = threading.Event()
-    thread = threading.Thread(target=_keep_tending, args=(core, asked, stop), name="rerun-ledger-archive", daemon=True)
+    thread = threading.Thread(
+        target=_keep_maintaining, args=(core, asked, stop), name="rerun-ledger-archive", daemon=True
+    )
     thread.start()
     try:
         yield
@@ -127,12 +129,12 @@ def archived_ids(core: Core, flow: str | None, matches: Callable[[ExecutionState
     return [id for _, id in sorted(found)]
 
 
-def _keep_tending(core: Core, asked: Archiving | None, stop: threading.Event) -> None:
-    archive_at, pause = 0.0, 0.0 if asked else TEND_SECONDS
+def _keep_maintaining(core: Core, asked: Archiving | None, stop: threading.Event) -> None:
+    archive_at, pause = 0.0, 0.0 if asked else MAINTENANCE_SECONDS
     while not stop.wait(pause):
-        pause = TEND_SECONDS
+        pause = MAINTENANCE_SECONDS
         with _logged("The upkeep of the archive, if there is one, will be tried again."):
-            tend(core, stop)
+            maintain_archive(core, stop)
             is_due = time.monotonic() >= archive_at
             if asked and is_due and not any(each.state == DRAFT for each in core.store.archive.loose()):
                 archive_at = time.monotonic() + ARCHIVE_SECONDS

@@ -98,20 +98,16 @@ def export_csv_lines(
     return csv_lines(CSV_TABLES[sheet].columns, table_rows(source, CSV_TABLES[sheet], period, zone, progress), zone)
 
 
-def record_export(core: Core, sheet: Sheet | None, payloads: bool, by: str | None, note: str | None) -> bool:
-    """False where the ledger cannot be written. An export is how such a one is rescued, so it goes ahead."""
-    event, noted = (
-        Exported(sheet=sheet, with_payloads=bool(payloads) and sheet in (None, "actions")),
-        note_payload(note),
-    )
+def record_export(core: Core, sheet: Sheet | None, payloads: bool, by: str | None, note: str | None) -> None:
+    """Does nothing where the ledger cannot be written: an export is how such a one is rescued, so it goes ahead."""
+    event = Exported(sheet=sheet, with_payloads=bool(payloads) and sheet in (None, "actions"))
+    noted = note_payload(note)
     if core.store.database.refusal_to_write:
-        return False
+        return
     try:
         core.submit(lambda work: work.record(work.ledger(), event, noted), by)
     except (StoreUnavailable, DamagedLog, RowRefused) as error:
         log.warning("This export is not on record. %s", error)
-        return False
-    return True
 
 
 def verify_export(

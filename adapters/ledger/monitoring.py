@@ -6,9 +6,9 @@ from datetime import UTC, datetime, tzinfo
 import sqlalchemy as sa
 
 from ...domain import events as e
-from ...domain.errors import InvalidArgument
 from ...domain.execution.child_reruns import reach_of
 from ...domain.flow.state import FlowState, LedgerState
+from ...domain.numbers import checked_whole_number
 from ...domain.times import from_micros, to_micros
 from ...projections.tables.listing import MICROS_PER_HOUR
 from ...projections.views.next_action import Present
@@ -62,8 +62,7 @@ def exported_at(core: Core) -> datetime | None:
 
 def activity(core: Core, hours: int = 24) -> list[Hour]:
     """Failures and recoveries in each of the last hours, the present one last."""
-    if not isinstance(hours, int) or not 1 <= hours <= MAX_ACTIVITY_HOURS:
-        raise InvalidArgument(f"hours must be a whole number from 1 to {MAX_ACTIVITY_HOURS:,}, got {hours!r}.")
+    checked_whole_number(hours, "hours", 1, MAX_ACTIVITY_HOURS)
     database, last = core.store.database, to_micros(exported_at(core) or core.now()) // MICROS_PER_HOUR
     table = database.tables.activity
     rows = database.rows(table.select().where(table.c.hour.between(last - hours + 1, last)))

@@ -11,6 +11,7 @@ from ...domain.flow.retention import deferral_for
 from ...domain.flow.state import FlowState
 from ...domain.moments import When, as_moment
 from ...domain.names import checked_name
+from ...domain.numbers import checked_whole_number
 from ...domain.policy.model import Policy
 from ...domain.times import to_micros
 from ...domain.work import unknown_flow
@@ -126,5 +127,5 @@ def what_if(
 
 
 def _check_limit(limit: int | None) -> None:
-    if limit is not None and not (isinstance(limit, int) and 1 <= limit <= LAST):
-        raise InvalidArgument(f"limit must be a whole number of at least 1, got {limit!r}.")
+    if limit is not None:
+        checked_whole_number(limit, "limit", 1, LAST)

@@ -10,8 +10,9 @@ from itertools import count
 from typing import TypeVar
 
 from ...domain.enums import LIVE
-from ...domain.errors import InvalidArgument, NotAllowed, WaitTimeout
+from ...domain.errors import NotAllowed, WaitTimeout
 from ...domain.execution.state import ExecutionState
+from ...domain.numbers import checked_whole_number
 from ...domain.times import seconds_or_duration
 from ...projections.views.records import Execution
 from ...scheduler.worker.event_loops import StepLoop
@@ -19,7 +20,7 @@ from ...scheduler.worker.hooks import AroundStep, checked_hook
 from ...scheduler.worker.loop import INTERRUPT_GRACE_SECONDS, Worker
 from ...scheduler.worker.pools import DEFAULT_THREADS
 from ...scheduler.worker.tasks import calling_task
-from .archiving import Archiving, Location, tend, tending
+from .archiving import Archiving, Location, archive_maintenance, maintain_archive
 from .core import Core
 from .embedding import sending_alerts
 from .reading import get
@@ -116,7 +117,7 @@ def wait(core: Core, id: str, timeout: float | None = None) -> Execution:
 def run_drain(core: Core, concurrency: int, threads: int, stop: threading.Event, loop: StepLoop | None = None) -> None:
     limits = _prepared(core, concurrency, threads)
     core.runtime.loop.drain(Worker(*limits, INTERRUPT_GRACE_SECONDS, drains=True, event_loop=loop, over=stop))
-    tend(core)
+    maintain_archive(core)
 
 
 def run_worker(
@@ -124,7 +125,7 @@ def run_worker(
 ) -> AbstractContextManager[Worker]:
     limits = _prepared(core, concurrency, threads)
     working = core.runtime.loop.working(Worker(*limits, grace, drains=False, event_loop=loop))
-    return _with_upkeep(sending_alerts(core), working, tending(core, archiving))
+    return _with_upkeep(sending_alerts(core), working, archive_maintenance(core, archiving))
 
 
 @contextmanager
@@ -143,9 +144,8 @@ def _watching(core: Core, id: str, moved: threading.Event) -> AbstractContextMan
 
 def _prepared(core: Core, concurrency: int, threads: int) -> tuple[int, int]:
     """Returns the limits that hold."""
-    for name, limit in (("concurrency", concurrency), ("threads", threads)):
-        if not isinstance(limit, int) or limit < 1:
-            raise InvalidArgument(f"{name} must be a whole number of at least 1, got {limit!r}.")
+    checked_whole_number(concurrency, "concurrency", 1)
+    checked_whole_number(threads, "threads", 1)
     core.framework.prepare_to_work()
     core.registry.check_unchanged()
     return core.framework.most_at_once(concurrency), core.framework.most_at_once(threads)

@@ -8,6 +8,7 @@ from ...domain.enums import Restart
 from ...domain.errors import InvalidArgument, nearest
 from ...domain.execution.results import END
 from ...domain.flow.definition import Definition
+from ...domain.numbers import checked_whole_number
 from ...domain.policy.contradictions import examine, handler_problem
 from ...domain.policy.model import Policy
 from ...scheduler.garbage import CollectionThreshold
@@ -65,8 +66,7 @@ def verify_policy(
         Both grow to pass the limit of a ready-made invariant.
     """
     for name, value, least in (("runs", runs, 1), ("seed", seed, 0), ("depth", depth, 1), ("crowd", crowd, 1)):
-        if not isinstance(value, int) or value < least:
-            raise InvalidArgument(f"{name} must be a whole number of at least {least}, got {value!r}.")
+        checked_whole_number(value, name, least)
     own = _scenario(checked_policy(policy), flow, invariants, routes, changes_to, across_repairs)
     own, report = _large_enough(own, depth, crowd), Report(policy.name, seed)
     _examine(report, policy, flow)

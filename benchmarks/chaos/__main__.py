@@ -39,7 +39,7 @@ def batter(crew, cluster, plan, blows):
     chance.shuffle(planned)
     dealt, done, live, progressed_at = Counter(), 0, 0, time.monotonic()
     while done < plan.executions or live:
-        crew.tend()
+        crew.replace_and_resume()
         time.sleep(chance.uniform(0.05, 0.15))
         now_done, live = finished(cluster, plan)
         if now_done > done:

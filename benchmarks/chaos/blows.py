@@ -23,7 +23,7 @@ class Crew:
         self._processes, self._thaw_at = [None] * len(ROLES), {}
         self.crashed = []  # The roles of those that an exception ended.
 
-    def tend(self):
+    def replace_and_resume(self):
         for place, process in enumerate(self._processes):
             if process is None or not process.is_alive():
                 if process and process.exitcode > 0:

@@ -162,8 +162,8 @@ class LedgerState(Aggregate):
     def _pause_moved(self, event: e.Event, recorded: e.Recorded) -> None:
         self.paused = isinstance(event, e.WorkersPaused)
 
-    @folds(e.ArchivingStarted)
-    def _archiving_started(self, event: e.Event, recorded: e.Recorded) -> None:
+    @folds(e.ArchivingStarted, e.Exported)
+    def _noted(self, event: e.Event, recorded: e.Recorded) -> None:
         """Only the version of its stream changes."""
 
     @folds(e.KeyAdded, e.EncryptionRequested, e.PayloadsEncrypted)
@@ -173,7 +173,3 @@ class LedgerState(Aggregate):
     @folds(e.DefaultPolicySet)
     def _default_policy_set(self, event: e.DefaultPolicySet, recorded: e.Recorded) -> None:
         self.default_policy = event.policy
-
-    @folds(e.Exported)
-    def _exported(self, event: e.Event, recorded: e.Recorded) -> None:
-        """Only the version of its stream changes."""

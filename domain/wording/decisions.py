@@ -65,24 +65,24 @@ _TOO_LATE = "Check whether the step had its effect, then rerun it by hand or res
 
 
 def explain(decision: Decision, at: datetime, zone: tzinfo = UTC) -> str:
-    speaker = _Speaker(decision, at, zone)
+    sentences = _Sentences(decision, at, zone)
     match decision:
         case RerunScheduled():
-            return speaker.scheduled(decision)
+            return sentences.scheduled(decision)
         case RerunNotScheduled():
-            return speaker.not_scheduled(decision)
+            return sentences.not_scheduled(decision)
         case SlotDropped():
-            return speaker.dropped(decision)
+            return sentences.dropped(decision)
         case RerunHeld():
-            return hold_text(decision, speaker.time)
+            return hold_text(decision, sentences.time)
         case RerunReleased():
             return (
                 "The rerun is no longer held: since the last edit, no new step takes the place of one that succeeded."
             )
         case ReplayGranted():
-            return speaker.replayed(decision)
+            return sentences.replayed(decision)
     assert isinstance(decision, Refused)
-    return refusal_text(decision, speaker.time)
+    return refusal_text(decision, sentences.time)
 
 
 def how_it_failed(error: ErrorKind | None, status: int | None) -> str:
@@ -103,7 +103,7 @@ def _first_step(d: Planned) -> str:
     return f'step "{d.from_step}"'
 
 
-class _Speaker:
+class _Sentences:
     def __init__(self, decision: Decision, at: datetime, zone: tzinfo) -> None:
         self._decision, self._at, self._zone = decision, at, zone
         self._count = f"{decision.number or 0:,} of {decision.limit or 0:,}"

@@ -87,7 +87,7 @@ def _take_back(work: UnitOfWork, flow: FlowState, row: LaneRow) -> LaneRow:
     return row._replace(wake_at=work.micros + RECHECK_MICROS * (1 if found or row.cursor else 60), cursor=0)
 
 
-def _tend_children(work: UnitOfWork, flow: FlowState, row: LaneRow) -> LaneRow | None:
+def _advance_children(work: UnitOfWork, flow: FlowState, row: LaneRow) -> LaneRow | None:
     """Two workers that do this at once choose the same children, so one conflicts and no more than `parallel` run."""
     _, _, batch, parent_id, _ = lane_with(row.key)
     work.begin_guarded_reads()
@@ -143,7 +143,7 @@ def _apply_retention(work: UnitOfWork, flow: FlowState, row: LaneRow) -> LaneRow
 
 MAINTENANCE: dict[str, Callable[[UnitOfWork, FlowState, LaneRow], LaneRow | None]] = {
     REVIEW: _review,
-    CHILDREN: _tend_children,
+    CHILDREN: _advance_children,
     DEADLINE: _call_off_if_late,
     SET_ASIDE: _take_back,
     SCHEDULE: _fire_schedule,

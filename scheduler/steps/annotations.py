@@ -14,9 +14,9 @@ if sys.version_info >= (3, 14):
     from annotationlib import Format
 
     # By default it evaluates the annotations, and fails on a name that only type checkers import.
-    signature_of = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    inspect_signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
 else:
-    signature_of = inspect.signature
+    inspect_signature = inspect.signature
 
 _Input = TypeVar("_Input")
 
@@ -40,13 +40,13 @@ class Annotations:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._callable, self._function = function, underlying(function)
-        signature = signature_of(function)
+        signature = inspect_signature(function)
         written = [signature.return_annotation, *(each.annotation for each in signature.parameters.values())]
         self._locals = _locals_around(self._function, str(written))
 
     def of_input(self) -> Any:
         """From `ctx: Context[Order]`."""
-        written = next(iter(signature_of(self._callable).parameters.values())).annotation
+        written = next(iter(inspect_signature(self._callable).parameters.values())).annotation
         try:
             arguments = typing.get_args(self._resolved(written))
         except InvalidArgument:
@@ -56,7 +56,7 @@ class Annotations:
         return arguments[0] if arguments else None
 
     def of_output(self) -> Any:
-        written = signature_of(self._callable).return_annotation
+        written = inspect_signature(self._callable).return_annotation
         return None if written is inspect.Signature.empty else self._resolved(written)
 
     def of_items(self) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...domain.errors import InvalidArgument
 from ...domain.values.payloads import encode
-from .annotations import Annotations, signature_of, underlying
+from .annotations import Annotations, inspect_signature, underlying
 from .value_types import ValueType, value_type
 
 
@@ -93,7 +93,7 @@ class StepCode:
 
 def _check_takes_context(role: str, function: Callable[..., Any]) -> None:
     try:
-        signature_of(function).bind(None)
+        inspect_signature(function).bind(None)
     except (TypeError, ValueError):
         hint = " A step's name goes in name=." if isinstance(function, str) else ""
         raise InvalidArgument(f"{role} must be a function of one argument, ctx; got {function!r}.{hint}") from None

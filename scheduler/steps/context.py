@@ -55,7 +55,7 @@ class Context(Generic[Input]):
 
     def __init__(self, run: Run, move: Move, code: StepCode) -> None:
         self._run, self._assignment, self._move, self._code = run, run.assignment, move, code
-        self._told = False
+        self._is_stop_requested = False
         if move.step.background:  # The attempt goes on beside it, and may visit a step again.
             vars(self)["outputs"] = _Outputs(run, run.assignment, dict(run.assignment.walk.outputs))
 
@@ -168,16 +168,16 @@ class Context(Generic[Input]):
     @property
     def cancelled(self) -> bool:
         """True once nobody waits for this step: it passed its timeout, or its worker had to stop."""
-        return self._told
+        return self._is_stop_requested
 
     def sleep(self, seconds: float) -> bool:
         """Sleeps in a sync step, waking early if it is cancelled. Returns `cancelled`."""
-        alarm = vars(self).setdefault("_alarm", threading.Event())
-        return self._told or bool(alarm.wait(seconds))
+        stop_event = vars(self).setdefault("_stop_event", threading.Event())
+        return self._is_stop_requested or bool(stop_event.wait(seconds))
 
     def _cancel(self) -> None:
-        self._told = True
-        vars(self).setdefault("_alarm", threading.Event()).set()
+        self._is_stop_requested = True
+        vars(self).setdefault("_stop_event", threading.Event()).set()
 
 
 class _Outputs(Mapping[str, Any]):

@@ -49,8 +49,8 @@ class Worker:
 
 
 class WorkerLoop:
-    def __init__(self, store: Store, ticker: Ticker, runner: Runner, alarm: threading.Event) -> None:
-        self._store, self._ticker, self._runner, self._alarm = store, ticker, runner, alarm
+    def __init__(self, store: Store, ticker: Ticker, runner: Runner, wakeup: threading.Event) -> None:
+        self._store, self._ticker, self._runner, self._wakeup = store, ticker, runner, wakeup
         self._workers: tuple[Worker, ...] = ()
         self._thread: threading.Thread | None = None
         self._changing = threading.Lock()
@@ -65,13 +65,13 @@ class WorkerLoop:
     def invite(self) -> bool:
         """Wakes a quiet worker, and says whether there was one."""
         if is_quiet := self.is_quiet:
-            self._alarm.set()
+            self._wakeup.set()
         return is_quiet
 
     def expect_work(self) -> None:
         self._ticker.expects_work = True
-        if not self._alarm.is_set():
-            self._alarm.set()
+        if not self._wakeup.is_set():
+            self._wakeup.set()
 
     def drain(self, worker: Worker) -> None:
         if calling_task() and self._workers:
@@ -88,7 +88,7 @@ class WorkerLoop:
                 if self._thread is None or not self._thread.is_alive():
                     self._thread = threading.Thread(target=self._run, name="rerun-ledger-scheduler", daemon=True)
                     self._thread.start()
-            self._alarm.set()
+            self._wakeup.set()
             yield worker
         finally:
             self._leave(worker)
@@ -105,7 +105,7 @@ class WorkerLoop:
             self._workers = tuple(each for each in self._workers if each is not worker)
             worker.over.set()
             if not self._workers and self._thread:
-                self._alarm.set()
+                self._wakeup.set()
                 self._thread.join()
 
     def _run(self) -> None:
@@ -118,7 +118,7 @@ class WorkerLoop:
         failures = 0
         while True:
             self._runner.let_quick_steps_finish()
-            self._alarm.clear()
+            self._wakeup.clear()
             workers = self._workers
             if not workers:
                 return
@@ -147,7 +147,7 @@ class WorkerLoop:
                 _log_failure(error)
                 if failures >= _FAILURES_THAT_END_A_DRAIN:
                     _finish(drains, error)
-                self._alarm.wait(min(0.01 * 4 ** min(failures, 5), 2))
+                self._wakeup.wait(min(0.01 * 4 ** min(failures, 5), 2))
 
     def _is_drained(self, report: TickReport, draining: bool) -> bool:
         if not (draining and report.awaits_hung_steps) or self._runner.runs:
@@ -158,9 +158,9 @@ class WorkerLoop:
 
     def _sleep(self, eager: bool) -> None:
         """Until a step ends, work comes due, or a timeout or the sweep needs a tick."""
-        alarm, ticker = self._alarm, self._ticker
+        wakeup, ticker = self._wakeup, self._ticker
         until = min(ticker.sweep_at, time.monotonic() + self._runner.seconds_to_next_timeout())
-        if alarm.wait(
+        if wakeup.wait(
             min(_BUSY_POLL_SECONDS if self._runner.runs or eager else _FIRST_POLL_SECONDS, until - time.monotonic())
         ):
             return
@@ -179,7 +179,7 @@ class WorkerLoop:
                     continue
                 wait = min(wait, ticker.deference or (_FIRST_POLL_SECONDS if position is None else _BUSY_POLL_SECONDS))
             position = backlog.position
-            if alarm.wait(min(wait, self._store.poll_interval, left)):
+            if wakeup.wait(min(wait, self._store.poll_interval, left)):
                 return
 
     def _wind_down(self) -> None:
@@ -188,7 +188,7 @@ class WorkerLoop:
         runner.stopping = True
         try:
             while runner.runs:
-                self._alarm.clear()
+                self._wakeup.clear()
                 runner.gather()
                 left = self._stop_by - time.monotonic()
                 if left <= 0:
@@ -196,7 +196,7 @@ class WorkerLoop:
                 if runner.results:
                     self._ticker.tick(0, stopping=True)
                 else:
-                    self._alarm.wait(min(left, runner.seconds_to_next_timeout()))
+                    self._wakeup.wait(min(left, runner.seconds_to_next_timeout()))
         except Exception as error:
             _log_failure(error)
         try:

@@ -16,6 +16,7 @@ from ....domain.flow.definition import MAX_LOOKUP_FIELDS
 from ....domain.flow.state import LedgerState
 from ....domain.moments import When, as_moment
 from ....domain.names import checked_labels, checked_name, label_text
+from ....domain.numbers import checked_whole_number
 from ....domain.scope import Scope
 from ....domain.times import to_micros
 from ....projections.tables.listing import ListingRow
@@ -117,7 +118,7 @@ class Finder:
         wanted, limit = _checked(filter), _checked_limit(limit)
         if self._tables.format < 2 and any(tag.startswith(OWN) for tag in wanted.labels):
             raise NotAllowed("This filter needs the ledger's present format. Run `rerun-ledger migrate` first.")
-        after = None if after is None else _checked_number(after, "after", 0, 2**62)
+        after = None if after is None else checked_whole_number(after, "after", 0, 2**62)
         if (flows := self._flows(filter.get("flow"))) == []:
             return []
         values = wanted.values if flows is None else wanted.values | {"flow": flows}
@@ -231,7 +232,7 @@ def error_wanted(error: str | int | None) -> dict[str, Collection[str | int]]:
 
 def _http_statuses(words: str | int) -> range | None:
     if _is_number(words):
-        return range(_checked_number(int(words), "An HTTP status", 1, 999), int(words) + 1)
+        return range(checked_whole_number(int(words), "An HTTP status", 1, 999), int(words) + 1)
     return range(ends[0], ends[1] + 1) if (ends := statuses_in(str(words))) else None
 
 
@@ -282,10 +283,4 @@ def _one_of(word: Any, known: Sequence[str], what: str, read: Callable[[str], st
 
 
 def _checked_limit(limit: int) -> int:
-    return _checked_number(limit, "limit", 1, MAX_PAGE)
-
-
-def _checked_number(value: object, what: str, lowest: int, highest: int) -> int:
-    if not isinstance(value, int) or not lowest <= value <= highest:
-        raise InvalidArgument(f"{what} must be a whole number from {lowest} to {highest:,}, got {value!r}.")
-    return value
+    return checked_whole_number(limit, "limit", 1, MAX_PAGE)
