@@ -178,6 +178,8 @@ class LedgerMachine(RuleBasedStateMachine):
     @rule(which=choices.which, step=choices.step, error=st.none() | choices.retryable, times=st.sampled_from([1, 2, 7]))
     def rerun_a_failure(self, which: int, step: str, error: Error | None, times: int) -> None:
         stuck = (Status.SCHEDULED, Status.FAILED, Status.PARTIAL, Status.CANCELLED)
+        if error and not any(each.status in stuck for each in self.world.executions.values()):
+            self.fail(which, step, error, None)
         if ids := [id for id, each in self.world.executions.items() if each.status in stuck]:
             id = ids[~(which % len(ids))]
             for _ in range(times):

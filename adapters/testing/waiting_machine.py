@@ -46,13 +46,19 @@ def _late_steps(scenario: Scenario) -> list[str]:
     return [step for count in range(len(steps)) for step in steps[count:][::-1]]
 
 
+def _errors_with_stand_ins(scenario: Scenario) -> list[tuple[str, Error]]:
+    steps = {step.name for step in scenario.definition.steps if any(each.stands_in for each in step.on_error)}
+    return [(step, error) for step, error in scenario.ruled_errors if step in steps]
+
+
 def _other_undo_policies(scenario: Scenario) -> list[Policy]:
     own = scenario.policy
     return [own] * 4 + [each for each in scenario.other_policies if each.undo_on != own.undo_on]
 
 
 _error = choices.one_of(_distinct_errors)
-_errors = st.lists(st.none() | _error, min_size=3, max_size=3) | _error.map(lambda error: [error] * 3)
+_shared_error = choices.one_of(lambda scenario: scenario.retryable_errors[:1]) | _error
+_errors = st.lists(st.none() | _error, min_size=3, max_size=3) | _shared_error.map(lambda error: [error] * 3)
 """Of items or children, by their places. None is a success."""
 
 
@@ -83,9 +89,9 @@ class WaitingMachine(RepairMachine):
         which=choices.which,
         step=_steps(lambda step: step.waits or step.calls),
         act=st.sampled_from(["cancel", "cancel", "rename", "rename", "rename twice", "rerun", "purge", "undo"]),
-        reruns=st.booleans(),
+        then=st.sampled_from([None, "rerun", "undo"]),
     )
-    def interrupt_a_wait(self, which: int, step: str | None, act: str, reruns: bool) -> None:
+    def interrupt_a_wait(self, which: int, step: str | None, act: str, then: str | None) -> None:
         if not (step and (id := self._pick(which)) and self._run_to_a_wait(id, step)):
             return
         if act.startswith("rename"):
@@ -94,8 +100,9 @@ class WaitingMachine(RepairMachine):
             self._send(id, step)
         else:
             getattr(self.people, act)(id)
-        if reruns:
-            self.people.rerun(id)
+        if then:
+            self.workers.look()
+            getattr(self.people, then)(id)
         self.workers.run_to_the_end(id)
 
     @rule(
@@ -104,8 +111,8 @@ class WaitingMachine(RepairMachine):
         errors=_errors,
         mends=st.sampled_from([None, 0, 0, 1]),
         times=st.sampled_from([1, 2, 4, choices.MOST_REPEATS]),
-        together=st.booleans(),
-        act=st.sampled_from([None, None, None, None, "cancel", "lost", "handed back"]),
+        together=st.sampled_from([False, True, True]),
+        act=st.sampled_from([None, None, None, None, "cancel", "lost", "lost", "handed back"]),
     )
     def end_items(
         self,
@@ -140,15 +147,36 @@ class WaitingMachine(RepairMachine):
 
     @rule(
         which=choices.which,
+        ruled=choices.one_of(_errors_with_stand_ins),
+        times=st.sampled_from([1, 1, 1, 2, 3]),
+        at=choices.one_of(_late_steps),
+        error=_error,
+        act=st.sampled_from(["rerun", "undo"]),
+    )
+    def fail_after_a_stand_in(
+        self, which: int, ruled: tuple[str, Error] | None, times: int, at: str, error: Error, act: str
+    ) -> None:
+        """So that what runs next finds results that were made from the stand-in."""
+        if not (ruled and (id := self._pick(which))):
+            return
+        arranger, workers = self.arranger, self.workers
+        arranger.repeat_with(id, arranger.at_step(ruled[0]), times, lambda id: workers.fail(id, ruled[1]))
+        arranger.repeat_with(id, arranger.at_step(at), 1, lambda id: workers.fail(id, error))
+        getattr(self.people, act)(id)
+        workers.run_to_the_end(id)
+
+    @rule(
+        which=choices.which,
         step=_steps(lambda step: step.calls),
         errors=_errors,
         times=st.sampled_from([1, 1, 2, 3]),
         act=st.sampled_from(["mend", "mend", "rerun", "start anew", "cancel", "resolve", "purge", None]),
+        then=st.sampled_from([None, "rerun", "rerun", "undo"]),
     )
     def end_children(
-        self, which: int, step: str | None, errors: list[Error | None], times: int, act: str | None
+        self, which: int, step: str | None, errors: list[Error | None], times: int, act: str | None, then: str | None
     ) -> None:
-        """A person then reruns the parent or has it start anew, or does something about each child that failed."""
+        """A person reruns the parent or has it start anew; or acts on each failed child, and `then` on the parent."""
         if not (step and (id := self._pick(which))):
             return
         for _ in range(times):
@@ -166,12 +194,15 @@ class WaitingMachine(RepairMachine):
                 self.workers.run_to_the_end(child)
             elif act in ("cancel", "resolve", "purge"):
                 getattr(self.people, act)(child)
+        if then and act in ("cancel", "resolve", "purge"):
+            getattr(self.people, then)(id)
         self.workers.look()
 
     @rule(
         which=choices.which,
         at=choices.one_of(_late_steps),
         cancels=st.booleans(),
+        call=st.none() | _steps(lambda step: step.calls),
         step=_steps(lambda step: step.undo),
         is_given=st.booleans(),
         policy=choices.one_of(_other_undo_policies),
@@ -184,6 +215,7 @@ class WaitingMachine(RepairMachine):
         which: int,
         at: str,
         cancels: bool,
+        call: str | None,
         step: str | None,
         is_given: bool,
         policy: Policy,
@@ -191,7 +223,7 @@ class WaitingMachine(RepairMachine):
         times: int,
         act: str,
     ) -> None:
-        """It ends `at` one step. The undo step of `step` fails with `error`, and a person acts."""
+        """It ends `at` one step, or is cancelled in a `call`. The undo step of `step` fails, and a person acts."""
         if not (step and (id := self._pick(which))):
             return
         arranger, workers, people = self.arranger, self.workers, self.people
@@ -199,7 +231,10 @@ class WaitingMachine(RepairMachine):
             workers.fail(id, error)
             self._give(id, step)
         people.set_policy(policy, reviewed=True)
-        if cancels:
+        if cancels and call and self._run_to_a_wait(id, call):
+            people.cancel(id)
+            workers.look()
+        elif cancels:
             arranger.repeat_with(id, arranger.at_step(at), 1, arranger.cancel_and_stop)
         else:
             arranger.repeat_with(id, arranger.at_step(at), choices.MOST_REPEATS, lambda id: workers.fail(id, _FOR_GOOD))

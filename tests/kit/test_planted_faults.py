@@ -136,7 +136,7 @@ FAULTS = {
     "a corrected loop keeps its old items": (
         DEFAULT, "_input_corrected", "it.progress.list_items_again()", "pass", "first unfinished item"),
     "a restart drops a signal, or a result given by hand": (
-        ZOHO, "_restarted", "if result.source in LASTING", "if False", "runs should be"),
+        ZOHO, "_restarted", "if result.source in LASTING", "if False", "runs should be|recorded result stands"),
     "new keys are the old ones": (
         DEFAULT, "_scheduled", "if event.new_keys", "if False", "old idempotency key"),
     "a replay takes over every result": (
@@ -215,7 +215,7 @@ FAULTS = {
     "a parent's rerun leaves its failed children": (
         DEFAULT, "await_children", "rerun_failed(work, parent, children, call.parallel)", "pass", "was left"),
     "a parent's rerun asks for children that succeeded": (
-        DEFAULT, "_is_open", "in _RERUNNABLE", "not in LIVE", "its parent asked to rerun it"),
+        DEFAULT, "_is_open", "in _RERUNNABLE", "not in LIVE", "its parent asked to rerun it|children, and says"),
     "a parent reruns all its children at once": (
         DEFAULT, "rerun_failed", "live >= parallel", "False", "one more child"),
     "a parent's automatic rerun counts as a manual one of its children": (

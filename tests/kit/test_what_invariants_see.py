@@ -74,7 +74,7 @@ def test_calls_whose_end_nobody_saw_are_in_the_history_and_count_as_possible_eff
         ended = [call for call in history.calls_of("mail") if call.outcome not in ("running", "handed_back")]
         assert len(ended) == sum(run.step == "mail" and run.outcome != "skipped" for run in history.steps)
 
-    report = quickly(note, flow, runs=40)
+    report = verify_policy(presets.fixed(2, "10m"), flow, [note], runs=40)
 
     assert report.ok, str(report)
     assert seen >= {

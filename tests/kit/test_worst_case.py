@@ -102,7 +102,7 @@ class RealRun:
 
 def as_in(world):
     """Has each call end as it did in that simulated run."""
-    calls = iter(world.watch.run.calls)
+    calls = iter(world.invariants.run.calls)
     draws = iter([each.event.draw or 0 for each in world.log if isinstance(each.event, RerunScheduled)])
     by_attempt = dict(enumerate(draws, 1))
 
@@ -120,7 +120,7 @@ def at_random(scenario, random):
     often = random.choice([0.4, 0.8])
 
     def ends(job):
-        errors = scenario.telling_errors(scenario.definition.step(job.step)).values()
+        errors = scenario.errors_by_rule(scenario.definition.step(job.step)).values()
         asked = random.choice([None, None, 30, 4000, 10**7])
         troubles = ["lost", *(StepError("failed", kind=it.kind, status=it.status, retry_after=asked) for it in errors)]
         return random.choice(troubles) if random.random() < often else None, random.choice([0, 1, random.random()])
@@ -136,7 +136,7 @@ def check_on_a_real_ledger(flow, is_exact):
             world, error = _play(case)
             assert error is None
             survey.see(world)
-            [history] = world.watch.run.histories.values()
+            [history] = world.invariants.run.histories.values()
             worlds += [(history, world)] * history.undisturbed
     stated, random = survey.worst_case(True), Random(0)
 
