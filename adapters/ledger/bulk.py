@@ -44,8 +44,11 @@ from .read_ahead import ReadAhead
 from .reading import check_lookup_fields, flow_info
 from .repairing import asking
 
-PIECE = 250
-"""Executions to a commit. Higher holds up workers for longer; lower spends more syncs."""
+PIECE = 125
+"""Executions to a commit. Higher holds up starts and workers for longer; lower spends more syncs."""
+
+DRY_PIECE = 250
+"""A dry run takes no lock, so it reads more at once."""
 
 _PACED_COMMITS_PER_SECOND = 10
 
@@ -110,7 +113,7 @@ def request_of_many(
 ) -> list[BulkResult]:
     """These acts take effect at once, so the caller keeps their pace."""
     bulk = Bulk(core, ids, options, filter_in(options))
-    size = PIECE if bulk.is_dry else max(1, int(min(PIECE, bulk.pace / _PACED_COMMITS_PER_SECOND)))
+    size = None if bulk.is_dry else max(1, int(min(PIECE, bulk.pace / _PACED_COMMITS_PER_SECOND)))
     next_at = 0.0
     for piece in bulk.pieces(size):
         if not bulk.is_dry:
@@ -148,7 +151,7 @@ class Bulk:
         return [execution.id for execution in filter(self._matches, started)]
 
     def pieces(self, size: int | None = None) -> Iterator[list[str]]:
-        size = size or PIECE
+        size = size or (DRY_PIECE if self.is_dry else PIECE)
         store = self._core.store
         with CollectionThreshold(min(size, len(self._selected))), ThreadPoolExecutor(1, "rerun-ledger-bulk") as thread:
             # SQLite works in this process, where a second thread would only compete for the interpreter.

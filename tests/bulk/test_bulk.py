@@ -126,6 +126,7 @@ def test_bad_arguments_are_refused_before_anything_is_done(ledger):
 
 def test_an_execution_that_fails_again_meanwhile_is_rerun_once_and_newcomers_are_left_out(ledger, monkeypatch):
     monkeypatch.setattr(bulk, "PIECE", 2)
+    monkeypatch.setattr(bulk, "DRY_PIECE", 2)
     monkeypatch.setattr(bulk, "MAX_PAGE", 3)
     _, ids = fail_many(ledger, 7)
     pieces = []
@@ -142,6 +143,7 @@ def test_an_execution_that_fails_again_meanwhile_is_rerun_once_and_newcomers_are
 
 def test_an_execution_that_has_left_the_filter_by_its_turn_is_left_alone(ledger, monkeypatch):
     monkeypatch.setattr(bulk, "PIECE", 1)
+    monkeypatch.setattr(bulk, "DRY_PIECE", 1)
     _, ids = fail_many(ledger, 2, presets.fixed(1, "1h"))
 
     def meanwhile(results, selected):

@@ -83,6 +83,7 @@ def start_a_parent(ledger, child):
 @pytest.mark.parametrize("action", ["purge", "cancel"])
 def test_a_child_that_goes_with_its_parent_is_reported_as_done(ledger, monkeypatch, action, to_a_commit):
     monkeypatch.setattr("rerun_ledger.adapters.ledger.bulk.PIECE", to_a_commit)
+    monkeypatch.setattr("rerun_ledger.adapters.ledger.bulk.DRY_PIECE", to_a_commit)
     child = start_a_parent(ledger, Script().fail("charge", ConnectionError(), times=action == "cancel"))
     act = getattr(ledger, f"{action}_many")
     preview = act(everything=True, dry_run=True)

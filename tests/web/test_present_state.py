@@ -202,6 +202,7 @@ def test_the_apis_refusals_and_the_downloads_are_in_the_consoles_zone(lone_ledge
 
 def test_a_purge_knows_of_a_hold_on_a_child_and_counts_a_child_that_it_takes(lone_ledger, client_of, monkeypatch):
     monkeypatch.setattr("rerun_ledger.adapters.ledger.bulk.PIECE", 1)
+    monkeypatch.setattr("rerun_ledger.adapters.ledger.bulk.DRY_PIECE", 1)
     parent = Flow("parent")
     parent.call("order", "orders")
     for flow in (Script().flow, parent):
