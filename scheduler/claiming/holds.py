@@ -136,6 +136,8 @@ class Holds:
             self._work.check_guards(claims_guard(due.line_key), endings_guard(due.line_key))
         if limits.attempts is not None or (limits.reruns is not None and due.is_rerun):
             self._work.check_guards(claims_guard(due.limit_key))
+        if due.kind is AttemptKind.AUTO and due.flow.breaker_open:  # A rerun may resume without touching the breaker.
+            self._work.check_guards(claims_guard(limit_key_of(due.flow.id, None, None)))
         # An earlier look of the same commit may have claimed it, and then it is counted already.
         if self._running is not None and execution.claim and all(each.id != execution.id for each in self._running):
             self._running.append(running_as(execution))

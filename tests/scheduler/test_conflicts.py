@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 import sqlalchemy as sa
 
-from rerun_ledger import Conflict, Flow, Ledger, NotAllowed, StoreUnavailable, presets
+from rerun_ledger import Conflict, Flow, Ledger, ManualClock, NotAllowed, StoreUnavailable, presets
 from rerun_ledger.adapters.sql.queries import scheduler_queries
 from rerun_ledger.domain.errors import ConnectionLost
 from rerun_ledger.domain.execution.state import ExecutionState
@@ -222,6 +222,30 @@ def test_an_open_breaker_lets_one_probe_through(ledger, other, clock):
     with overtaken(ledger, probe_and_fail, has("AttemptStarted")) as probes:
         assert engine(ledger).claim(2) == []
     assert probes == [[None]]
+
+
+def test_a_probe_waits_for_a_rerun_that_resumed_as_it_was_claimed(ledger, url, clock):
+    flow = Flow("orders", POLICY.replace(breaker={"failures": 2, "probe_every": "5m"}))
+    flow.use("http", name="charge")
+    flow.delay("settle", "1h")
+    flow.use("mail", name="notify")
+    ledger.save_flow(flow, 0)
+    whole = ledger.engine("go", step_types=["http", "mail"])
+    start(ledger, "resuming")
+    whole.report(whole.claim()[0].token, error=ConnectionError())
+    clock.advance("1m")
+    whole.report(whole.claim()[0].token)
+    start(ledger, "probe")
+    whole.report(whole.claim()[0].token, error=ConnectionError())
+    clock.advance("6m")
+    # It notes its lack of the probe's code now, so that its next look changes nothing of the probe.
+    assert ledger.engine("mailer", step_types=["mail"]).claim() == []
+
+    with Ledger(url, clock=ManualClock(clock.now() + timedelta(hours=1))) as later:
+        with overtaken(ledger, later.engine("mailer", step_types=["mail"]).claim, has("AttemptStarted")) as resumed:
+            assert whole.claim() == []
+        assert ids(resumed[0]) == ["resuming"]
+    assert len(ledger.get("probe").attempts) == 1
 
 
 @pytest.mark.parametrize(("overtaking", "opens"), [({"error": ConnectionError()}, True), ({}, False)])
