@@ -85,7 +85,7 @@ class Writer:
         return submission.result()
 
     def run(self, submissions: Sequence[Submission[Any]], invite: Callable[[], bool] | None = None) -> None:
-        """Gives each job its value or its error. They run in order, but for one that a conflict repeats."""
+        """Gives each its value or its error. They run in order, but for one that a conflict repeats."""
         try:
             with self._turn:
                 self._waiting.extend(submissions)
@@ -121,7 +121,7 @@ class Writer:
                     self._turn.notify_all()
 
     def _commit_some(self, submissions: list[Submission[Any]]) -> None:
-        """Ends with one commit, or with every job failed."""
+        """Ends with one commit, or with all of them failed."""
         patience, conflicts, tries = _Patience(), set[str](), 0
         losses, wanted, asked_for = 0, set[str](), set[str]()
         while submissions := [submission for submission in submissions if not submission.done]:
@@ -193,7 +193,7 @@ class Writer:
     def _commit(
         self, work: UnitOfWork, ran: list[Submission[Any]], patience: "_Patience", asked_for: set[str]
     ) -> Head | None:
-        """Takes the jobs that a conflict repeats out of `ran`, and sends the rest again as they were decided."""
+        """Takes those that a conflict repeats out of `ran`, and sends the rest again as they were decided."""
         while True:
             try:
                 changes = work.changes()
