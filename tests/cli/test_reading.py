@@ -161,7 +161,9 @@ def test_show_at_a_failure_gives_the_state_after_its_commit(cli, shop):
 def test_a_served_export_leaves_no_copy_when_it_is_told_to_stop(cli, shop, spawn, tmp_path, stop):
     cli("export", "log.jsonl")
     (folder := tmp_path / "temporary").mkdir()
+    inherited = signal.signal(stop, signal.SIG_DFL)  # Under nohup, the server would ignore SIGHUP too.
     server = spawn("serve", "--export", "log.jsonl", "--port", 0, env=os.environ | {"TMPDIR": str(folder)})
+    signal.signal(stop, inherited)
     link = next(line.strip() for line in server.stdout if "/sign-in" in line)
     assert httpx.get(link.partition("/sign-in")[0] + "/health", timeout=60, trust_env=False).status_code == 200
     assert list(folder.iterdir())
