@@ -108,8 +108,10 @@ def wait(core: Core, id: str, timeout: float | None = None) -> Execution:
                 if task.is_on_this_loop():
                     raise NotAllowed("wait() would block the event loop. Use `await AsyncLedger(ledger).wait(id)`.")
                 stack.enter_context(task.owner.waiting(task, execution.flow))
-            pause = min(pause * 2, _WAIT_POLL_SECONDS)
-            waits = core.own_runtime.watchers if core.own_runtime else 0
+            runtime = core.own_runtime
+            # An early look is for another process's commit, and one that meets this process's own has to sync again.
+            pause = _WAIT_POLL_SECONDS if runtime and id in runtime.runner.runs else min(pause * 2, _WAIT_POLL_SECONDS)
+            waits = runtime.watchers if runtime else 0
             moved.wait(min(max(pause, waits / _WAIT_POLLS_PER_SECOND), left))
     return execution
 
