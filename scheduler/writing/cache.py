@@ -4,6 +4,7 @@ Any of them may be out of date. Each commit checks the versions of those that it
 the anchors: after a failover to a replica that lagged, the same version can be another event.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,16 +16,18 @@ from ..ports import Loaded
 from .changes import NEVER, Head
 
 _MOST_KEPT, _MOST_ANCHORS = 20_000, 100
-_MOST_UNCLAIMED, _MOST_BYTES_UNCLAIMED, _MOST_EVENTS_UNCLAIMED = 10_000, 4096, 50
+_MOST_UNCLAIMED, _MOST_WAITING = 10_000, 1000
+_SMALL_BYTES, _SMALL_EVENTS = 4096, 50
 
 
 @dataclass
 class AggregateCache:
-    """Flows, and executions that are running or about to. None is a stream that did not exist."""
+    """Flows, and executions that are running, due, or lately began to wait. None is a stream that did not exist."""
 
     aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
     anchors: list[Head] = field(default_factory=list)  # The last commit, and the newest event of each read since.
     unclaimed: set[str] = field(default_factory=set)
+    waiting: deque[str] = field(default_factory=deque)  # For a signal, oldest first. Some have gone on since.
     claims_work: bool = False  # A process that only starts executions will not need them again.
     # Until a commit has shown that it is not. Encrypting it adds an event to every flow, so that each is read again.
     may_be_encrypted: bool = True
@@ -34,6 +37,7 @@ class AggregateCache:
         self.aggregates.clear()
         self.anchors.clear()
         self.unclaimed.clear()
+        self.waiting.clear()
         self.may_be_encrypted, self.time_bound = True, -NEVER
 
     def clear_if_full(self) -> None:
@@ -61,16 +65,29 @@ class AggregateCache:
                 if aggregate is None and stream != LedgerState.prefix:
                     self.aggregates.pop(stream, None)
             elif not aggregate.claim:
-                if self.claims_work and len(self.unclaimed) < _MOST_UNCLAIMED and _is_small_and_due(aggregate, now):
+                may_stay = self.claims_work and aggregate.pending is not None and _is_small(aggregate)
+                if may_stay and len(self.unclaimed) < _MOST_UNCLAIMED and _is_due(aggregate, now):
                     self.unclaimed.add(stream)
+                elif may_stay and _awaits_signal(aggregate):
+                    self.waiting.append(stream)
                 else:
                     del self.aggregates[stream]
+        while len(self.waiting) > _MOST_WAITING:
+            if _awaits_signal(self.aggregates.get(stream := self.waiting.popleft())):
+                self.evict([stream])
 
 
-def _is_small_and_due(execution: ExecutionState, now: datetime) -> bool:
-    pending, progress = execution.pending, execution.progress
-    if pending is None or pending.hold or pending.due_at > now or progress.loops:
+def _is_small(execution: ExecutionState) -> bool:
+    if execution.progress.loops or execution.version > _SMALL_EVENTS:
         return False
-    if execution.version > _MOST_EVENTS_UNCLAIMED:
-        return False
-    return len(execution.input or b"") + progress.size < _MOST_BYTES_UNCLAIMED
+    kept_signals = execution.signals.size if execution.signals else 0
+    return len(execution.input or b"") + execution.progress.size + kept_signals < _SMALL_BYTES
+
+
+def _is_due(execution: ExecutionState, now: datetime) -> bool:
+    pending = execution.pending
+    return pending is not None and not pending.hold and pending.due_at <= now
+
+
+def _awaits_signal(aggregate: Aggregate | None) -> bool:
+    return type(aggregate) is ExecutionState and aggregate.wait is not None and not aggregate.wait.children

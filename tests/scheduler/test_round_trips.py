@@ -8,9 +8,11 @@ import pytest
 import sqlalchemy as sa
 from psycopg import pq
 
-from rerun_ledger import Flow, Ledger
+from rerun_ledger import Flow, Ledger, WaitTimeout
+from rerun_ledger.adapters.ledger import working
 from rerun_ledger.adapters.sql.dialects.postgres.deadline import Deadline
 from rerun_ledger.adapters.sql.dialects.postgres.routines import LOCK_CLASS
+from rerun_ledger.scheduler.writing import cache
 from support.flows import Script
 from support.processes import Gate
 from support.servers import eventually
@@ -63,6 +65,38 @@ def test_a_start_and_a_report_are_one_round_trip_each(url, tmp_path):
                 job = engine.report(job.token)
                 assert count() == 1 + reported
         assert job is None
+
+
+@pytest.mark.parametrize(("id", "trips"), [("newest", 1), ("oldest", 2), ("large-input", 2), ("large-early-signal", 2)])
+def test_a_signal_needs_no_read_where_a_small_execution_lately_began_to_wait(url, tmp_path, monkeypatch, id, trips):
+    monkeypatch.setattr(cache, "_MOST_WAITING", 2)
+    flow = Flow("orders")
+    flow.wait_for("paid")
+    flow.wait_for("packed")
+    with Ledger(url, lease="1h") as ledger:
+        ledger.register(flow)
+        for each in ("oldest", "newer", "newest", "large-input", "large-early-signal"):
+            ledger.start(flow, "x" * 5000 if each == "large-input" else None, id=each)
+            if each == "large-early-signal":
+                ledger.signal(each, "packed", "x" * 5000)
+            ledger.drain()
+        with round_trips(ledger, tmp_path / "trace") as count:
+            assert ledger.signal(id, "paid")
+            assert count() == trips
+
+
+def test_wait_takes_no_early_looks_at_an_execution_that_runs_in_this_process(ledger):
+    flow, gate = Flow("orders"), Gate()
+    flow.step(name="ship")(lambda ctx: gate.hold())
+    ledger.register(flow)
+    with ledger.worker():
+        id = ledger.start(flow)
+        gate.wait_until_reached()
+        with patch.object(working, "get", wraps=working.get) as get, pytest.raises(WaitTimeout):
+            ledger.wait(id, timeout=0.09)
+        gate.open()
+        assert get.call_count <= 2  # At once, and when the time is up.
+        assert ledger.wait(id).status == "succeeded"
 
 
 def test_a_client_that_freezes_after_any_message_holds_nobody_up(ledger, url, clock, postgres):

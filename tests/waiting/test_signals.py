@@ -256,3 +256,18 @@ def test_a_wait_that_does_not_fit_is_refused_when_it_is_defined(ledger):
         Flow("a").wait_for("paid", on_timeout="x")
     with pytest.raises(InvalidArgument, match="Did you mean 'release'"):
         checkout(ledger, timeout="1h", on_timeout="relase")
+
+
+def test_a_process_that_saw_the_wait_begin_knows_what_others_did_since(ledger, url, clock):
+    id = checkout(ledger)
+    repeated, cancelled = ledger.start_many("checkout", [None, None])
+    ledger.drain()
+    with Ledger(url, clock=clock) as other:
+        assert other.signal(id, "paid", "first")
+        assert other.signal(repeated, "paid", "first", key="payment-1")
+        other.cancel(cancelled)
+    assert not ledger.signal(repeated, "paid", "second", key="payment-1")
+    with pytest.raises(NotAllowed, match="can never take"):
+        ledger.signal(cancelled, "paid")
+    ledger.drain()
+    assert [ledger.get(each).outputs["ship"] for each in (id, repeated)] == ["first", "first"]
