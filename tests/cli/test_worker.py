@@ -9,7 +9,7 @@ import pytest
 from rerun_ledger import Flow, Ledger
 
 APP = """
-import logging, os, sys, threading, time
+import contextlib, logging, os, signal, sys, threading, time
 from rerun_ledger import Flow, Ledger, StepError, presets
 
 orders, refunds = Flow("orders", policy=presets.fixed(1, "0s")), Flow("refunds")
@@ -22,6 +22,8 @@ def first(ctx):
         raise StepError("busy", status=503)
     if ctx.input == "deadly" and ctx.attempt == 1:
         os._exit(3)
+    if ctx.input == "signalled":
+        signal.raise_signal(signal.SIGTERM)
     if ctx.input == "slow":
         print("inside the step", file=sys.stderr, flush=True)
         while not os.path.exists("go-on"):
@@ -47,6 +49,16 @@ def returns_ledger():
     ledger = Ledger(os.environ["RERUN_LEDGER_DB"])
     ledger.register(orders)
     return ledger
+
+class SignalledAsItStarts(Ledger):
+    @contextlib.contextmanager
+    def worker(self, *arguments, **options):
+        with super().worker(*arguments, **options) as worker:
+            signal.raise_signal(signal.SIGTERM)
+            yield worker
+
+def signalled_as_it_starts():
+    return SignalledAsItStarts(os.environ["RERUN_LEDGER_DB"])
 """
 
 
@@ -141,6 +153,21 @@ def test_sigterm_lets_the_step_finish_and_hands_the_attempt_back(spawn, sqlite_u
         assert process.wait() == 0
         execution = ledger.get("slow")
         assert (execution.status, list(execution.outputs), ledger.why("slow")) == ("queued", ["first"], [])
+
+
+def test_a_signal_as_the_worker_starts_stops_it_like_any_other(spawn, sqlite_url):
+    process = spawn("worker", "app:signalled_as_it_starts", "--db", sqlite_url)
+    read_until(process, "Stopping")
+    read_until(process, "Stopped.")
+    assert process.wait() == 0
+
+
+def test_a_signal_that_a_steps_thread_receives_stops_the_worker(spawn, cli, sqlite_url):
+    process = spawn("worker", "app:orders", "--db", sqlite_url)
+    read_until(process, "Working for")
+    cli("start", "orders", '"signalled"', "--db", sqlite_url)
+    read_until(process, "Stopping")
+    assert process.wait() == 0
 
 
 def test_a_step_that_outlasts_the_grace_period_is_handed_back_unfinished(spawn, sqlite_url):

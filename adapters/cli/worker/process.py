@@ -40,15 +40,16 @@ class _Stop(BaseException):
 
 def work(options: WorkerOptions, supervisor_fd: int | None) -> int:
     """`supervisor_fd` is a socket to the supervisor: a byte on it says "ready", and its closing says "stop"."""
-    stopping = False
+    stopping = starting = False
     to, age = (options.archiving.location, options.archiving.age) if options.archiving else (None, None)
 
     def on_signal(number: int, frame: object) -> None:
         nonlocal stopping
         if not stopping:
             stopping = True
-            raise _Stop
-        if number == signal.SIGINT and supervisor_fd is None:
+            if not starting:
+                raise _Stop
+        elif number == signal.SIGINT and supervisor_fd is None:
             os._exit(Exit.INTERRUPTED)  # Its attempts are recovered when the lease runs out.
 
     def listen() -> None:
@@ -61,26 +62,28 @@ def work(options: WorkerOptions, supervisor_fd: int | None) -> int:
         listen()
         if supervisor_fd is not None:
             _stop_when_closed(supervisor_fd)
-        with (
-            _open(options) as ledger,
-            ledger.worker(
+        with _open(options) as ledger:
+            listen()  # The user's module may have set handlers of its own, or swallowed a stop.
+            starting = True  # Steps begin before the block below is entered, so a stop waits until it is.
+            with ledger.worker(
                 options.concurrency, options.grace, threads=options.threads, archive_to=to, archive_after=age
-            ) as worker,
-        ):
-            try:
-                listen()  # The user's module may have set handlers of its own, or swallowed a stop.
-                log.info("Working for %s on %r.", options.target or "the project", ledger)
-                if supervisor_fd is not None:
-                    with suppress(ConnectionError):
-                        os.write(supervisor_fd, b"!")
-                if options.drain:
-                    ledger.drain(options.concurrency, threads=options.threads)
-                    log.info("Nothing is running or due.")
-                else:
-                    worker.wait()
-                stopping = True
-            except _Stop:
-                log.info("Stopping. Steps under way get %s to finish.", short_duration(options.grace))
+            ) as worker:
+                try:
+                    starting = False
+                    if stopping:
+                        raise _Stop
+                    log.info("Working for %s on %r.", options.target or "the project", ledger)
+                    if supervisor_fd is not None:
+                        with suppress(ConnectionError):
+                            os.write(supervisor_fd, b"!")
+                    if options.drain:
+                        ledger.drain(options.concurrency, threads=options.threads)
+                        log.info("Nothing is running or due.")
+                    else:
+                        worker.wait()
+                    stopping = True
+                except _Stop:
+                    log.info("Stopping. Steps under way get %s to finish.", short_duration(options.grace))
         log.info("Stopped.")
     return Exit.OK
 
