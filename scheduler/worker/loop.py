@@ -26,7 +26,7 @@ HUNG_PATIENCE_SECONDS = 2.0
 """How long a drain waits for steps that were given up on, when only they keep due work from starting."""
 
 _FIRST_POLL_SECONDS, _BUSY_POLL_SECONDS = 0.005, 0.02
-_SIGNAL_POLL_SECONDS = 0.5
+_OS_SIGNAL_POLL_SECONDS = 0.5
 _FAILURES_THAT_END_A_DRAIN = 4
 _FEW_MOVES = 4
 
@@ -46,8 +46,8 @@ class Worker:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Blocks until the worker stops by itself, which only an interrupt in a step makes it do."""
-        # A signal that reaches another thread, or comes just as the wait begins, is handled only once a wait ends.
-        while timeout is None and not self.over.wait(_SIGNAL_POLL_SECONDS):
+        # An OS signal that reaches another thread, or comes just as the wait begins, is handled only once a wait ends.
+        while timeout is None and not self.over.wait(_OS_SIGNAL_POLL_SECONDS):
             pass
         return self.over.wait(timeout)
 
